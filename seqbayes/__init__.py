@@ -1,0 +1,1 @@
+"""Sequential Bayesian filtering: one model, many methods."""

@@ -1,0 +1,1 @@
+"""The `Filter` protocol, and the methods that follow it."""

@@ -1,0 +1,1 @@
+"""Compiled array mathematics, which knows nothing of models, time or xarray."""

@@ -1,0 +1,1 @@
+"""What the user declares, and its binding to flat arrays."""
