@@ -1,0 +1,173 @@
+"""Columns of text as numbers, flags or labels, never one mistaken for another."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqbayes.errors import DataError, warn
+
+# Missing among numbers only: among labels, NA may be Namibia.
+_MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
+_FLAGS = {"true": True, "false": False}
+_NUMBER = r"(?i)[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+# A number with something about it: $5, <0.1, (12), 1 234,5, 40 %, 3.2 m/s.
+_DRESSED_NUMBER = (
+    "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?"
+    "[^0-9]{0,8}[23]?"
+)
+_DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}|[0-9]{1,2}[:/-][0-9]"
+
+
+def quote_first(cells: pd.Series) -> str:
+    """Where the first of these cells is, and what it holds."""
+    return f"Column {cells.name!r} has {str(cells.iloc[0])!r} on {cells.index.name} {cells.index[0]}"
+
+
+def how_to_skip(cells: pd.Series) -> str:
+    """The option that leaves out the first of these cells' lines, if they come from a text file."""
+    return f" (skiprows=[{cells.index[0] - 1}])" if cells.index.name == "line" else ""
+
+
+def decimal_mark(cells: pd.DataFrame, sep: str) -> str:
+    """The point or the comma, whichever the table's numbers prove; 1,234 and 1.234 prove neither."""
+
+    def written_with(mark: str) -> tuple[pd.Series | None, bool]:
+        """Some cells in which the mark could as well group thousands, and whether in others it cannot."""
+        doubtful = None
+        for _, column in cells.items():
+            marked = column[column.str.fullmatch(rf"[+−-]?[0-9.,]*[{mark}][0-9]+(?:[eE][+-]?[0-9]+)?")]
+            marked = marked[~marked.str.fullmatch(_DATE)]
+            if not marked.str.fullmatch(rf"[+−-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+").all():
+                return None, True
+            if doubtful is None and not marked.empty:
+                doubtful = marked
+        return doubtful, False
+
+    doubtful_points, point_is_proved = written_with(".")
+    if point_is_proved:
+        return "."
+    if written_with(",")[1]:
+        return ","
+    # Semicolons come from the countries where a point groups thousands.
+    if sep == ";" and doubtful_points is not None:
+        raise DataError(
+            f"{quote_first(doubtful_points)}, where the point could mark decimals or thousands. "
+            "Pass decimal='.' or thousands='.'."
+        )
+    return "."
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes its numbers. Cells are stripped text, and empty where missing."""
+
+    decimal: str
+    thousands: str | None
+
+    def values(self, cells: pd.Series, dtype: Any = None) -> pd.Series:
+        """The column as `dtype`, or as what its cells show it to be."""
+        if dtype is not None and pd.api.types.pandas_dtype(dtype).kind not in "iufb":
+            return cells[cells != ""]
+        present = cells[(cells != "") & ~cells.str.lower().isin(_MISSING_NUMBER)]
+        if not present.empty and present.str.lower().isin(_FLAGS).all():
+            return present.str.lower().map(_FLAGS).astype(object)
+
+        standard = self._standard(present)
+        is_number = standard.str.fullmatch(_NUMBER)
+        if not is_number.all():
+            is_dressed = present.str.fullmatch(_DRESSED_NUMBER) & ~present.str.fullmatch(_DATE)
+            if dtype is not None or is_number.any() or is_dressed.any():
+                raise _not_a_number(present[~is_number], first_line=cells.index[0])
+            return cells[cells != ""]
+
+        if dtype is not None:
+            return _as_requested(_numbers(standard).reindex(cells.index), dtype)
+        if standard.str.fullmatch(r"[0-9]+").all() and (padded := standard.str.match(r"0[0-9]")).any():
+            warn(
+                f"{quote_first(present[padded])}, so it is kept as labels. Pass dtype={{{cells.name!r}: str}} "
+                f"to confirm that, or dtype={{{cells.name!r}: float}} for numbers."
+            )
+            return present
+        return _numbers(standard)
+
+    def times(self, cells: pd.Series) -> pd.Series:
+        """Numbers where the column starts and ends with one; otherwise text, to be read as dates."""
+        present = cells[cells != ""]
+        standard = self._standard(present)
+        is_number = standard.str.fullmatch(_NUMBER)
+        if is_number.all():
+            return _numbers(standard)
+        if is_number.mean() >= 0.5:
+            raise DataError(
+                f"{quote_first(present[~is_number])}, among times that are numbers. "
+                f"Mend it or remove the row{how_to_skip(present[~is_number])}."
+            )
+        return present
+
+    def _standard(self, cells: pd.Series) -> pd.Series:
+        """The numbers among the cells as Python spells them."""
+        cells = cells.str.replace("\N{MINUS SIGN}", "-")
+        if self.thousands:
+            mark = "[ \xa0\u202f]" if self.thousands.isspace() else re.escape(self.thousands)
+            grouped = cells.str.fullmatch(
+                rf"[+-]?[0-9]{{1,3}}(?:{mark}[0-9]{{3}})+(?:[{self.decimal}][0-9]*)?"
+            )
+            cells = cells.mask(grouped, cells.str.replace(mark, "", regex=True))
+        if self.decimal != ".":
+            cells = cells.mask(cells.str.contains(".", regex=False), "").str.replace(self.decimal, ".")
+        return cells
+
+
+def is_missing(cells: pd.Series, marks: Collection[Any], decimal: str) -> pd.Series:
+    """Which cells are one of the user's marks for a missing value; -999 also stands for -999.0."""
+    missing = cells.isin([str(mark) for mark in marks])
+    if numbers := [float(mark) for mark in marks if re.fullmatch(_NUMBER, str(mark))]:
+        missing |= pd.to_numeric(cells.str.replace(decimal, "."), errors="coerce").isin(numbers)
+    return missing
+
+
+def _numbers(standard: pd.Series) -> pd.Series:
+    """Floats, or integers of a type that loses no digit of a long id when gaps join them."""
+    if standard.empty or not standard.str.fullmatch(r"[+-]?[0-9]+").all():
+        return standard.astype(float)
+    floats = standard.astype(float)
+    if floats.abs().max() < 2**53:
+        return floats.astype(np.int64)
+    return pd.Series([int(cell) for cell in standard], standard.index, dtype=object, name=standard.name)
+
+
+def _as_requested(numbers: pd.Series, dtype: Any) -> pd.Series:
+    if pd.api.types.pandas_dtype(dtype).kind == "f":
+        return numbers.astype(dtype)
+    try:
+        cast = numbers.astype(dtype)
+        if (cast == numbers).all():
+            return cast
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise DataError(
+        f"Column {numbers.name!r} has gaps, fractions or large numbers that its dtype= cannot hold. Use float."
+    )
+
+
+def _not_a_number(cells: pd.Series, first_line: int) -> DataError:
+    cell = cells.iloc[0]
+    if grouped := re.fullmatch(r"[+−-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:[.,]\d+)?", cell):
+        mark = " " if grouped[1].isspace() else grouped[1]
+        remedies = [f"thousands={mark!r} if that mark groups digits"]
+    else:
+        remedies = []
+    if fraction := re.fullmatch(r"[+−-]?\d*([.,])\d+(?:[eE][+-]?\d+)?", cell):
+        remedies.append(f"decimal={fraction[1]!r} if it marks decimals throughout the file")
+    if not remedies and cells.index[0] == first_line:
+        remedies.append(f"skiprows=[{first_line - 1}] if the line holds units")
+    if not (grouped or fraction):
+        remedies.append(f"na_values={cell!r} if it marks a missing value")
+    return DataError(
+        f"{quote_first(cells)}, which is not a plain number. "
+        f"Pass {', '.join(remedies)}, or dtype={{{cells.name!r}: str}} if the column is text."
+    )
