@@ -88,14 +88,14 @@ class Notation:
             return _as_requested(_numbers(standard).reindex(cells.index), dtype)
         if standard.str.fullmatch(r"[0-9]+").all() and (padded := standard.str.match(r"0[0-9]")).any():
             warn(
-                f"{quote_first(present[padded])}, so it is kept as labels. Pass dtype={{{cells.name!r}: str}} "
-                f"to confirm that, or dtype={{{cells.name!r}: float}} for numbers."
+                f"{quote_first(present[padded])}, so it is kept as labels. "
+                f"Pass dtype={{{cells.name!r}: str}} to confirm that, or dtype={{{cells.name!r}: float}} for numbers."
             )
             return present
         return _numbers(standard)
 
     def times(self, cells: pd.Series) -> pd.Series:
-        """Numbers where the column starts and ends with one; otherwise text, to be read as dates."""
+        """Numbers, or else text to be read as dates."""
         present = cells[cells != ""]
         standard = self._standard(present)
         is_number = standard.str.fullmatch(_NUMBER)
@@ -150,7 +150,7 @@ def _as_requested(numbers: pd.Series, dtype: Any) -> pd.Series:
     except (ValueError, TypeError, OverflowError):
         pass
     raise DataError(
-        f"Column {numbers.name!r} has gaps, fractions or large numbers that its dtype= cannot hold. Use float."
+        f"Column {numbers.name!r} has gaps or numbers that its dtype= cannot hold. Pass float instead."
     )
 
 

@@ -71,7 +71,7 @@ def _lines(text: str, options: Options) -> list[str]:
     """The file's lines, with those that the user excludes left blank so that the others keep their number."""
     if "\0" in text:
         raise DataError("The file is not text, or needs encoding='utf-16'. A NetCDF file's name ends in .nc.")
-    lines = list(io.StringIO(text, newline=None))
+    lines = list(io.StringIO(text.removesuffix("\n") + "\n", newline=None))
     del lines[max(len(lines) - options.skipfooter, 0) :]
     if skip := options.skiprows:
         if not callable(skip):
@@ -145,11 +145,7 @@ def _header(lines: list[str], sep: str, time: TimeColumn, options: Options) -> t
     marked = _sample(iter(preamble), sep, options.quotechar)
     unmarked = _sample((line.lstrip("# ") for line in preamble), sep, options.quotechar)
     comments = [record for record in unmarked[::-1] + marked[::-1] if len(record[1]) == width]
-    headers = [record for record in sample if time.candidates(record[1])]
-    headers += sorted(
-        (record for record in comments if time.candidates(record[1]) and not headers),
-        key=lambda record: -len(time.candidates(record[1])),
-    )
+    headers = [record for record in sample + comments if time.is_among(record[1])]
     return next((record for record in headers if len(record[1]) == width), (headers or sample)[0])
 
 

@@ -21,10 +21,10 @@ def flat_table(frame: pd.DataFrame, time: "TimeColumn") -> pd.DataFrame:
     if table.columns.has_duplicates:
         raise DataError(f"Two columns are called {table.columns[table.columns.duplicated()][0]!r}.")
 
-    time_is_named = bool(time.candidates([*table.columns, *frame.index.names]))
+    needs_time = time.names is None and not time.is_among([*table.columns, *frame.index.names])
     for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
         holds_times = level.inferred_type.startswith(("date", "period", "timedelta"))
-        name = "time" if holds_times and not time_is_named and time.names is None else level.name
+        name = "time" if holds_times and needs_time else level.name
         if name is not None and str(name) not in table:
             table[str(name)] = level
     return table

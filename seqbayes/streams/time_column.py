@@ -37,6 +37,10 @@ class TimeColumn:
             return [str(column) for column in columns if str(column).lower() in _USUAL_NAMES]
         return [str(column) for column in columns if column in self._wanted]
 
+    def is_among(self, columns: Iterable[Hashable]) -> bool:
+        """Whether the columns include the time, with all its parts."""
+        return len(set(self.candidates(columns))) >= max(len(self._wanted), 1)
+
     def choose(self, columns: Sequence[Hashable]) -> list[str]:
         """The time column, or its parts in order."""
         found = self.candidates(columns)
