@@ -1,0 +1,94 @@
+"""Square roots of covariance matrices.
+
+A root is upper triangular, and its covariance is `root.T @ root`: each row is one independent direction of
+uncertainty. Covariances are combined by rotating rows together, never by subtracting them.
+"""
+
+import math
+
+import numpy as np
+
+from seqbayes.kernels.compiled import Matrix, Vector, compiled, span
+
+EPSILON = float(np.finfo(float).eps)
+
+
+@compiled
+def factorise(covariance: Matrix, root: Matrix) -> bool:
+    """Cholesky's root of a covariance that may be singular; false if it is no covariance.
+
+    Tolerances are relative to each variable's own variance, so units do not matter.
+    """
+    size = len(root)
+    for i in range(size):
+        variance = covariance[i, i]
+        if not 0 <= variance < np.inf:
+            return False
+        for j in range(size):
+            root[i, j] = covariance[i, j] if j >= i else 0.0
+            asymmetry = covariance[i, j] - covariance[j, i]
+            if not asymmetry * asymmetry <= 1e-12 * variance * covariance[j, j]:
+                return False
+        for k in range(i):
+            for j in span(i, size):
+                root[i, j] -= root[k, i] * root[k, j]
+        pivot = root[i, i]
+        if pivot > 4 * size * EPSILON * variance:
+            scale = 1 / math.sqrt(pivot)
+        else:
+            scale = 0.0
+            for j in range(i, size):
+                if root[i, j] ** 2 > 1e-10 * variance * covariance[j, j]:
+                    return False
+        for j in span(i, size):
+            root[i, j] *= scale
+    return True
+
+
+@compiled
+def eliminate(root: Matrix, rows: Matrix, column: int, width: int) -> None:
+    """Zero one column of `rows` by Givens rotations against the root's row of that number.
+
+    Going upward keeps any triangle to the right of the column triangular.
+    """
+    pivot = root[column, column]
+    square = pivot * pivot
+    for j in range(len(rows) - 1, -1, -1):
+        entry = rows[j, column]
+        rows[j, column] = 0.0
+        if entry * entry != 0:
+            square += entry * entry
+            length = math.sqrt(square)
+            cos, sin = pivot / length, entry / length
+            for k in span(column + 1, width):
+                kept, other = root[column, k], rows[j, k]
+                root[column, k] = cos * kept + sin * other
+                rows[j, k] = cos * other - sin * kept
+            pivot = length
+    root[column, column] = pivot
+
+
+@compiled
+def absorb(root: Matrix, rows: Matrix, width: int) -> None:
+    """Add `rows.T @ rows` to the root's covariance, over the first `width` variables; `rows` is used up."""
+    for column in range(width):
+        eliminate(root, rows, column, width)
+
+
+@compiled
+def whiten(root: Matrix, vector: Vector, size: int) -> float:
+    """Overwrite v with the w for which `root.T @ w = v`, zero where nothing varies; returns |w|²."""
+    square = 0.0
+    for i in range(size):
+        value = vector[i] / root[i, i] if root[i, i] != 0 else 0.0
+        vector[i] = value
+        square += value * value
+        for j in span(i + 1, size):
+            vector[j] -= value * root[i, j]
+    return square
+
+
+def root_of(covariance: Matrix) -> Matrix | None:
+    """The root of a covariance, or `None` if it is not symmetric and positive semidefinite."""
+    root = np.empty(np.shape(covariance))
+    return root if factorise(np.array(covariance, float, order="C"), root) else None

@@ -1,0 +1,98 @@
+"""Elementwise functions and weighted moments, of plain numbers and of angles.
+
+A `period` of zero means that the quantity is no angle.
+"""
+
+import numpy as np
+
+from seqbayes.kernels.compiled import Struct, Vector, call_ufunc, compiled, compiled_sum, ufunc_loop
+
+
+class Ufunc(Struct):
+    """One of NumPy's SIMD functions of one argument, for compiled code, whose own are scalar."""
+
+    loop: int
+    data: int
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        addresses = ufunc_loop(ufunc)
+        assert addresses is not None
+        self.loop, self.data = addresses
+
+    @compiled
+    def apply(self, values: Vector, out: Vector) -> None:
+        call_ufunc(self.loop, self.data, (values, out), len(out))
+
+
+EXP, LOG = Ufunc(np.exp), Ufunc(np.log)
+
+
+@compiled
+def wrap(angle: float, period: float) -> float:
+    """The same angle in [−period/2, period/2)."""
+    if period == 0 or -period / 2 <= angle < period / 2:
+        return angle
+    wrapped = angle - period * np.floor(angle / period + 0.5)
+    return wrapped + period if wrapped < -period / 2 else wrapped
+
+
+@compiled
+def fill(vector: Vector, value: float) -> None:
+    for i in range(len(vector)):
+        vector[i] = value
+
+
+@compiled
+def assign(target: Vector, source: Vector) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@compiled_sum
+def total(values: Vector) -> float:
+    result = 0.0
+    for i in range(len(values)):
+        result += values[i]
+    return result
+
+
+@compiled_sum
+def dot(left: Vector, right: Vector) -> float:
+    result = 0.0
+    for i in range(len(left)):
+        result += left[i] * right[i]
+    return result
+
+
+@compiled_sum
+def weighted_mean(values: Vector, weights: Vector, period: float) -> float:
+    """The mean under weights that sum to one; of angles, the direction about which they balance."""
+    if period == 0:
+        return dot(values, weights)
+    heaviest = 0
+    for i in range(len(values)):
+        if weights[i] > weights[heaviest]:
+            heaviest = i
+    mean = values[heaviest]
+    for _ in range(20):
+        shift = 0.0
+        for i in range(len(values)):
+            shift += weights[i] * wrap(values[i] - mean, period)
+        mean += shift
+        if abs(shift) < 1e-9 * period:
+            break
+    return wrap(mean, period)
+
+
+@compiled_sum
+def weighted_covariance(
+    a: Vector, b: Vector, weights: Vector, means: tuple[float, float], periods: tuple[float, float]
+) -> float:
+    result = 0.0
+    if periods[0] == 0 and periods[1] == 0:
+        for i in range(len(weights)):
+            result += weights[i] * (a[i] - means[0]) * (b[i] - means[1])
+    else:
+        for i in range(len(weights)):
+            result += weights[i] * wrap(a[i] - means[0], periods[0]) * wrap(b[i] - means[1], periods[1])
+    return result
