@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError, warn
+from seqbayes.streams.frames import LARGEST_EXACT_FLOAT
 
 # Missing among numbers only: among labels, NA may be Namibia.
 _MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
@@ -70,7 +71,7 @@ class Notation:
 
     def values(self, cells: pd.Series, dtype: Any = None) -> pd.Series:
         """The column as `dtype`, or as what its cells show it to be."""
-        if dtype is not None and pd.api.types.pandas_dtype(dtype).kind not in "iufb":
+        if dtype is not None and is_text_type(dtype):
             return cells[cells != ""]
         present = cells[(cells != "") & ~cells.str.lower().isin(_MISSING_NUMBER)]
         if not present.empty and present.str.lower().isin(_FLAGS).all():
@@ -81,7 +82,7 @@ class Notation:
         if not is_number.all():
             is_dressed = present.str.fullmatch(_DRESSED_NUMBER) & ~present.str.fullmatch(_DATE)
             if dtype is not None or is_number.any() or is_dressed.any():
-                raise _not_a_number(present[~is_number], first_line=cells.index[0])
+                raise _not_a_number(present[~is_number], cells.index[0])
             return cells[cells != ""]
 
         if dtype is not None:
@@ -89,7 +90,8 @@ class Notation:
         if standard.str.fullmatch(r"[0-9]+").all() and (padded := standard.str.match(r"0[0-9]")).any():
             warn(
                 f"{quote_first(present[padded])}, so it is kept as labels. "
-                f"Pass dtype={{{cells.name!r}: str}} to confirm that, or dtype={{{cells.name!r}: float}} for numbers."
+                f"Pass dtype={{{cells.name!r}: str}} to confirm that, "
+                f"or dtype={{{cells.name!r}: float}} for numbers."
             )
             return present
         return _numbers(standard)
@@ -122,6 +124,14 @@ class Notation:
         return cells
 
 
+def is_text_type(dtype: Any) -> bool:
+    """Whether a `dtype=` asks for labels."""
+    try:
+        return pd.api.types.pandas_dtype(dtype).kind not in "iufb"
+    except TypeError as error:
+        raise DataError(f"dtype= takes types such as str and float, not {dtype!r}.") from error
+
+
 def is_missing(cells: pd.Series, marks: Collection[Any], decimal: str) -> pd.Series:
     """Which cells are one of the user's marks for a missing value; -999 also stands for -999.0."""
     missing = cells.isin([str(mark) for mark in marks])
@@ -135,7 +145,7 @@ def _numbers(standard: pd.Series) -> pd.Series:
     if standard.empty or not standard.str.fullmatch(r"[+-]?[0-9]+").all():
         return standard.astype(float)
     floats = standard.astype(float)
-    if floats.abs().max() < 2**53:
+    if floats.abs().max() < LARGEST_EXACT_FLOAT:
         return floats.astype(np.int64)
     return pd.Series([int(cell) for cell in standard], standard.index, dtype=object, name=standard.name)
 
@@ -163,7 +173,7 @@ def _not_a_number(cells: pd.Series, first_line: int) -> DataError:
         remedies = []
     if fraction := re.fullmatch(r"[+−-]?\d*([.,])\d+(?:[eE][+-]?\d+)?", cell):
         remedies.append(f"decimal={fraction[1]!r} if it marks decimals throughout the file")
-    if not remedies and cells.index[0] == first_line:
+    if list(cells.index) == [first_line] and not remedies:
         remedies.append(f"skiprows=[{first_line - 1}] if the line holds units")
     if not (grouped or fraction):
         remedies.append(f"na_values={cell!r} if it marks a missing value")

@@ -9,6 +9,7 @@ from seqbayes.errors import DataError, warn
 from seqbayes.streams.cells import how_to_skip, quote_first
 
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})(?!\d),?"
+_QUARTER = r"(\d{4})[- ]?Q([1-4])"
 _TWELVE_HOUR_CLOCK = r"(?i)\b(0?[1-9]|1[0-2])((?::\d\d){1,2}(?:\.\d+)?) ?([ap])\.?m\b\.?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _WORDS_OF_A_DATE = rf"(?i){_MONTH}|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th|z)\b"
@@ -35,11 +36,13 @@ def read_times(parts: pd.DataFrame, dayfirst: bool | None, date_format: str | No
     times = parts.iloc[:, 0]
     if len(parts.columns) == 1 and pd.api.types.infer_dtype(times).startswith(("datetime", "timedelta")):
         return _in_nanoseconds(times)
-    if date_format is not None:
+    if date_format == "excel":
+        times = _from_serial_days(_joined(parts))
+    elif date_format is not None:
         times = _from_format(_joined(parts), date_format)
     elif all(map(pd.api.types.is_numeric_dtype, parts.dtypes)):
         times = _from_numbers(times) if len(parts.columns) == 1 else _from_calendar_parts(parts)
-    elif not hasattr(times.iloc[0], "calendar"):
+    elif not (times.empty or hasattr(times.iloc[0], "calendar")):
         times = _from_text(_joined(parts), dayfirst)
     return _in_nanoseconds(times)
 
@@ -71,6 +74,14 @@ def _from_format(text: pd.Series, date_format: str) -> pd.Series:
     if "%y" in date_format and not (future := text[times > pd.Timestamp.now("UTC")]).empty:
         warn(f"{quote_first(future)}, read as a future date: %y stands for 1969 to 2068.")
     return times
+
+
+def _from_serial_days(text: pd.Series) -> pd.Series:
+    days = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    # Spreadsheets count a 29 February 1900 that never was, so their count is right only from day 61.
+    if not (unread := text[~days.between(61, 100_000)]).empty:
+        raise DataError(f"{quote_first(unread)}, which does not fit date_format='excel'.")
+    return pd.Timestamp("1899-12-30") + pd.to_timedelta((days * 86_400).round(), unit="s")
 
 
 def _from_numbers(numbers: pd.Series) -> pd.Series:
@@ -106,12 +117,12 @@ def _from_calendar_parts(parts: pd.DataFrame) -> pd.Series:
 
 
 def _from_text(text: pd.Series, dayfirst: bool | None) -> pd.Series:
-    if (numbers := pd.to_numeric(text.head(1), errors="coerce")).notna().all():
-        numbers = pd.to_numeric(text, errors="coerce")
-        if numbers.notna().all():
-            return _from_numbers(numbers)
+    if text.str.fullmatch(r"[+-]?[0-9]+(?:\.[0-9]*)?").all():
+        return _from_numbers(pd.to_numeric(text.astype(object)))
 
     spelled = _standard_clock(_year_first(text, dayfirst))
+    if spelled.str.fullmatch(_QUARTER).all():
+        spelled = spelled.str.replace(_QUARTER, lambda date: f"{date[1]}-{3 * int(date[2]) - 2}", regex=True)
     # Anything short of a full year would be completed by a guess: at the century, or with today's date.
     has_year = spelled.str.contains(r"(?:^|[\s,./-])\d{4}")
     if (in_words := _is_in_words(spelled)).any():
@@ -119,8 +130,8 @@ def _from_text(text: pd.Series, dayfirst: bool | None) -> pd.Series:
     times = _parse(spelled.where(has_year), "ISO8601")
     if not (unread := text[times.isna()]).empty:
         raise DataError(
-            f"{quote_first(unread)}, which is not a date with a four-digit year. Pass its spelling, "
-            f"such as date_format='%d/%m/%y %H:%M', or remove the row{how_to_skip(unread)}."
+            f"{quote_first(unread)}, which is not a valid date with a four-digit year. "
+            f"Pass its spelling, such as date_format='%d/%m/%y', or remove the row{how_to_skip(unread)}."
         )
 
     has_zone = _standard_clock(text).str.contains(_ZONE)
@@ -166,7 +177,7 @@ def _standard_clock(text: pd.Series) -> pd.Series:
 
 
 def _is_in_words(text: pd.Series) -> pd.Series:
-    """Quarters, and dates that name their month; no other word, since zones such as CST are ambiguous."""
+    """Which dates name their month, with no stray word: zones such as CST are ambiguous."""
     named = text[text.str.contains(f"(?i){_MONTH}")]
     has_other_words = named.str.replace(_WORDS_OF_A_DATE, "", regex=True).str.contains("[A-Za-z]")
-    return text.index.isin(named.index[~has_other_words]) | text.str.fullmatch(r"\d{4}-?Q[1-4]")
+    return ~has_other_words.reindex(text.index, fill_value=True)

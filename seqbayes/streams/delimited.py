@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError
-from seqbayes.streams.cells import Notation, decimal_mark, is_missing
+from seqbayes.streams.cells import Notation, decimal_mark, is_missing, is_text_type
 from seqbayes.streams.time_column import TimeColumn
 
 Record = tuple[int, list[str]]  # the number of a line, from 1, and its cells
@@ -201,8 +201,9 @@ def _selected(cells: pd.DataFrame, usecols: Collection[str | int] | None, time: 
 def _values(cells: pd.DataFrame, sep: str, time: TimeColumn, options: Options) -> pd.DataFrame:
     dtypes = _per_column("dtype", options.dtype, cells)
     times = time.choose(list(cells.columns))
+    labels = [name for name, dtype in dtypes.items() if is_text_type(dtype)]
     implied = {".": ",", ",": "."}.get(options.thousands or "")
-    decimal = options.decimal or implied or decimal_mark(cells.drop(columns=_labels(dtypes)), sep)
+    decimal = options.decimal or implied or decimal_mark(cells.drop(columns=labels), sep)
     notation = Notation(decimal, options.thousands)
 
     for name, marks in _per_column("na_values", options.na_values, cells.drop(columns=times)).items():
@@ -215,13 +216,6 @@ def _values(cells: pd.DataFrame, sep: str, time: TimeColumn, options: Options) -
         return cells[name].mask(cells[name] == "") if time.date_format else notation.times(cells[name])
 
     return pd.DataFrame({name: read(name).reindex(cells.index) for name in cells.columns})
-
-
-def _labels(dtypes: dict[str, Any]) -> list[str]:
-    try:
-        return [name for name, dtype in dtypes.items() if pd.api.types.pandas_dtype(dtype).kind not in "iufb"]
-    except TypeError as error:
-        raise DataError(f"dtype= takes types such as str and float: {error}") from error
 
 
 def _per_column(option: str, setting: Any, cells: pd.DataFrame) -> dict[str, Any]:

@@ -2,13 +2,15 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import pandas as pd
 import xarray as xr
@@ -18,7 +20,7 @@ from seqbayes.streams.delimited import read_delimited
 from seqbayes.streams.frames import flat_table
 from seqbayes.streams.time_column import TimeColumn, TimeNames
 
-Source = str | os.PathLike[str] | IO[str] | pd.DataFrame | xr.Dataset
+Source: TypeAlias = str | os.PathLike[str] | IO[str] | pd.DataFrame | xr.Dataset
 
 _NETCDF = {".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5"}
 _PARQUET = {".parquet", ".parq", ".pq"}
@@ -49,10 +51,12 @@ def open_observations(source: Source, time: TimeNames = None, **reader_options: 
 
 
 def _read(source: Source, time: TimeColumn, options: dict[str, Any]) -> xr.Dataset | pd.DataFrame:
-    if isinstance(source, xr.Dataset | pd.DataFrame | pd.Series):
+    if isinstance(source, (xr.Dataset, pd.DataFrame, pd.Series)):
         if options:
             raise DataError(f"A {type(source).__name__} is already read: leave out {', '.join(options)}.")
         return source if isinstance(source, xr.Dataset) else flat_table(pd.DataFrame(source), time)
+    if isinstance(source, str) and "://" in source:
+        raise DataError(f"{source} is not a local path. Open it with pandas or xarray, and pass the result.")
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(source).expanduser(), time, options)
     if hasattr(source, "read") and isinstance(source.read(0), str):
@@ -73,6 +77,7 @@ def _read_path(path: Path, time: TimeColumn, options: dict[str, Any]) -> xr.Data
             return flat_table(pd.read_parquet(path, **{"dtype_backend": "numpy_nullable", **options}), time)
         if path.is_dir():
             _require("zarr", extra="zarr")
+            _refuse_pickles(path, options.get("group") or "")
             return _read_arrays(path, engine="zarr", **{"consolidated": False, **options})
         if suffix in _NETCDF or "engine" in options:
             return _read_arrays(path, **{"engine": "netcdf4", **options})
@@ -92,6 +97,18 @@ def _read_arrays(path: Path, **options: Any) -> xr.Dataset:
         return open_dataset()
     with open_dataset() as dataset:
         return dataset.load()
+
+
+def _refuse_pickles(store: Path, group: str) -> None:
+    """A Zarr array may name pickle as its codec, and unpickling runs code."""
+    for folder in {store, store / group.strip("/")}:
+        for pattern in (".zmetadata", "zarr.json", "*/.zarray", "*/zarr.json"):
+            for metadata in folder.glob(pattern):
+                unescaped = json.dumps(json.loads(metadata.read_bytes()))
+                if re.search(r'"(id|name)": "(numcodecs\.)?pickle"', unescaped):
+                    raise DataError(
+                        "it holds pickled arrays, which can run code. Save them as numbers or text."
+                    )
 
 
 def _text(file: IO[str]) -> str:

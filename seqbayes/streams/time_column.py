@@ -67,10 +67,10 @@ class TimeColumn:
         if not parts:
             rows = {"row": np.arange(len(table))}
             return xr.Dataset({name: ("row", values) for name, values in columns.items()}, rows)
-        if self.names is None and parts[0].lower() == "year" and "month" in map(str.lower, columns):
-            warn("The time is the year alone. Pass time=['year', 'month'] to use both, or time='year'.")
 
         times = self._read(pd.DataFrame({name: columns.pop(name) for name in parts}, index=table.index))
+        if self.names is None:
+            _warn_of_doubtful_default(parts[0], times, columns)
         if "time" in columns:
             columns["original_time"] = columns.pop("time")
         variables = {name: ("time", values) for name, values in columns.items()}
@@ -106,6 +106,17 @@ class TimeColumn:
 
     def _read(self, parts: pd.DataFrame) -> np.ndarray:
         return read_times(parts, self.dayfirst, self.date_format)
+
+
+def _warn_of_doubtful_default(name: str, times: np.ndarray, other_columns: Iterable[str]) -> None:
+    months = [column for column in other_columns if column.lower() == "month"]
+    if name.lower() == "year" and months:
+        warn(f"The time is the year alone. Pass time={[name, *months]} to use both, or time={name!r}.")
+    if name.lower() == "date" and times.dtype.kind in "if" and np.any((times > 10_000) & (times < 80_000)):
+        warn(
+            f"Column {name!r} holds numbers such as {times[0]}. Pass date_format='excel' if they are "
+            f"a spreadsheet's dates, or time={name!r} to keep them as numbers."
+        )
 
 
 def _oldest_first(dataset: xr.Dataset) -> xr.Dataset:
