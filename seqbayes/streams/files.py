@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, cast
 
 import pandas as pd
 import xarray as xr
@@ -51,7 +51,7 @@ def open_observations(source: Source, time: TimeNames = None, **reader_options: 
 
 
 def _read(source: Source, time: TimeColumn, options: dict[str, Any]) -> xr.Dataset | pd.DataFrame:
-    if isinstance(source, (xr.Dataset, pd.DataFrame, pd.Series)):
+    if isinstance(source, xr.Dataset | pd.DataFrame | pd.Series):
         if options:
             raise DataError(f"A {type(source).__name__} is already read: leave out {', '.join(options)}.")
         return source if isinstance(source, xr.Dataset) else flat_table(pd.DataFrame(source), time)
@@ -60,7 +60,7 @@ def _read(source: Source, time: TimeColumn, options: dict[str, Any]) -> xr.Datas
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(source).expanduser(), time, options)
     if hasattr(source, "read") and isinstance(source.read(0), str):
-        return read_delimited(_text(source), time, **options)
+        return read_delimited(_text(cast(IO[str], source)), time, **options)
     raise DataError(
         "Observations come from a path, a file open in text mode, a DataFrame or a Dataset, "
         f"not from a {type(source).__name__}."
