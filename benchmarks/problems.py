@@ -1,0 +1,190 @@
+"""The state-space problems, each with its simulated data, in the form that each contender wants.
+
+Peers read `mean`, `covariance`, `drift` (the transition's noise), `sd` (the sensor's), `observations` and
+`functions(xp)`: the transition and the sensor over a state vector, in the array library `xp`.
+seqbayes gets `model()` and `dataset()`.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+
+class Problem:
+    state: tuple[str, ...]
+    observed: tuple[str, ...]
+
+    def simulate(self, rows, series=None):
+        """Set `truth` and `observations`, over (series,) time and component."""
+        rng = np.random.default_rng(0)
+        move, _ = self.functions(np)
+        size = series or 1
+        x = rng.multivariate_normal(self.mean, self.covariance, size).T
+        states = []
+        for noise in rng.multivariate_normal(0 * self.mean, self.drift, (rows, size)):
+            states.append(x)
+            x = move(x) + noise.T
+        truth = np.stack(states, axis=-1) if series else np.hstack(states)
+        self.truth = np.moveaxis(truth, 0, -1)
+        self.observations = np.ascontiguousarray(self.observe(truth, rng))
+
+    def observe(self, truth, rng):
+        exact = np.moveaxis(self.functions(np)[1](truth), 0, -1)
+        return rng.normal(exact, self.sd)
+
+    def dataset(self):
+        import xarray as xr
+
+        dims = ("series", "time")[1 - self.observations.ndim :]
+        variables = {name: (dims, self.observations[..., i].copy()) for i, name in enumerate(self.observed)}
+        return xr.Dataset(variables, {"time": np.arange(self.observations.shape[-2])})
+
+    def moments(self, result):
+        """seqbayes' result in the peers' layout."""
+        mean = result[list(self.state)].to_dataarray().transpose(..., "time", "variable")
+        covariance = result.covariance.transpose(..., "time", "unknown", "unknown_2")
+        return {"mean": mean.values, "covariance": covariance.values}
+
+
+def coast(east, north, v_east, v_north):
+    return east + v_east, north + v_north, 0.99 * v_east, 0.99 * v_north
+
+
+class Radar(Problem):
+    """A slow target, seen in range and bearing. With `library=math` its sensor cannot be traced."""
+
+    state = ("east", "north", "v_east", "v_north")
+    observed = ("range", "bearing")
+    mean = np.array([5000.0, 1000.0, 0.0, 0.0])
+    covariance = np.diag([10, 10, 0.01, 0.01])
+    drift = 1e-4 * np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], np.eye(2))
+    sd = np.array([1, 0.001])
+
+    def __init__(self, rows, series=None, library=np):
+        self.library = library
+        self.simulate(rows, series)
+
+    def sensor(self, library):
+        return lambda east, north: (library.hypot(east, north), library.atan2(north, east))
+
+    def functions(self, xp):
+        sense = self.sensor(xp)
+        return lambda x: xp.array(coast(*x)), lambda x: xp.array(sense(x[0], x[1]))
+
+    def point_functions(self):
+        """The untraceable model, from the list of one point's values to a tuple."""
+        sense = self.sensor(math)
+        return lambda x: coast(*x), lambda x: sense(x[0], x[1])
+
+    def model(self, decorate=lambda function: function):
+        from scipy import stats
+
+        import seqbayes as sb
+
+        priors = map(stats.norm, self.mean, np.sqrt(np.diag(self.covariance)))
+        sense = decorate(self.sensor(self.library))
+        return sb.Model(
+            state=dict(zip(self.state, priors, strict=True)),
+            transition=sb.Transition(decorate(coast), noise=sb.Gaussian(cov=self.drift)),
+            sensors=[sb.Sensor(list(self.observed), sense, noise=sb.Gaussian(sd=self.sd))],
+        )
+
+
+class Positions(Radar):
+    """The radar's target with its position observed, which makes the model linear."""
+
+    observed = ("x", "y")
+    sd = np.ones(2)
+
+    def sensor(self, library):
+        return lambda east, north: (east, north)
+
+    def matrices(self):
+        return tuple(function(np.eye(len(self.state))) for function in self.functions(np))
+
+
+class Volatility(Problem):
+    """Returns whose log-variance follows an autoregression."""
+
+    state = ("h",)
+    observed = ("y",)
+    mu, rho, sigma = -1.02, 0.9702, 0.178
+    mean = np.array([mu])
+    covariance = np.array([[sigma**2 / (1 - rho**2)]])
+    drift = np.array([[sigma**2]])
+
+    def __init__(self, rows):
+        self.simulate(rows)
+
+    def revert(self, h):
+        return self.mu + self.rho * (h - self.mu)
+
+    def functions(self, xp):
+        return self.revert, None
+
+    def observe(self, truth, rng):
+        return rng.normal(0, np.exp(truth.T / 2))
+
+    def model(self):
+        from scipy import stats
+
+        import seqbayes as sb
+
+        return sb.Model(
+            state={"h": stats.norm(self.mu, math.sqrt(self.covariance.item()))},
+            transition=sb.Transition(self.revert, noise=sb.Gaussian(sd=self.sigma)),
+            sensors=[sb.Sensor("y", lambda: 0.0, noise=sb.Gaussian(sd=lambda h: np.exp(h / 2)))],
+        )
+
+
+class Lorenz96(Problem):
+    """Forty sites on a ring, with forcing 8, all observed after each Runge-Kutta step."""
+
+    sites = np.arange(40)
+    step = 0.05
+    mean = np.eye(40)[0]
+    covariance = 0.001 * np.eye(40)
+    sd = np.ones(40)
+
+    def __init__(self, rows, drift=0.0):
+        self.drift = drift * np.eye(40)
+        self.simulate(rows)
+
+    def functions(self, xp):
+        roll, dt = partial(xp.roll, axis=0), self.step
+
+        def rates(x):
+            return (roll(x, -1) - roll(x, 2)) * roll(x, 1) - x + 8
+
+        def advance(x):
+            k1 = rates(x)
+            k2 = rates(x + dt / 2 * k1)
+            k3 = rates(x + dt / 2 * k2)
+            k4 = rates(x + dt * k3)
+            return x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+
+        return advance, lambda x: x
+
+    def model(self):
+        from scipy import stats
+
+        import seqbayes as sb
+
+        advance, sense = self.functions(np)
+        prior = stats.norm(self.mean, np.sqrt(np.diag(self.covariance)))
+        noise = {"noise": sb.Gaussian(cov=self.drift)} if self.drift.any() else {}
+        return sb.Model(
+            state={"x": sb.Variable(prior, dims=["site"], coords={"site": self.sites})},
+            transition=sb.Transition(advance, **noise),
+            sensors=[sb.Sensor("y", sense, noise=sb.Gaussian(sd=1.0), dims=["site"])],
+        )
+
+    def dataset(self):
+        import xarray as xr
+
+        coords = {"time": np.arange(len(self.observations)), "site": self.sites}
+        return xr.Dataset({"y": (("time", "site"), self.observations)}, coords)
+
+    def moments(self, result):
+        return {"mean": result.x.values, "covariance": result.covariance.values}
