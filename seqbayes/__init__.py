@@ -1,1 +1,47 @@
 """Sequential Bayesian filtering: one model, many methods."""
+
+from seqbayes import montecarlo
+from seqbayes.errors import DataError, ModelError, SeqbayesError, SeqbayesWarning
+from seqbayes.evaluation.compare import compare
+from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
+from seqbayes.filters.kalman import KalmanFilter
+from seqbayes.filters.particle import ParticleFilter
+from seqbayes.filters.protocol import Filter
+from seqbayes.filters.unscented import UnscentedKalmanFilter
+from seqbayes.model.declarations import Linear, Sensor, Transition, Variable
+from seqbayes.model.model import Model
+from seqbayes.model.noise import Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
+from seqbayes.streams.files import open_observations
+from seqbayes.streams.run import run
+from seqbayes.streams.simulate import simulate
+from seqbayes.tracing.vectorized import vectorized
+from seqbayes.version import __version__
+
+__all__ = [
+    "DataError",
+    "EnsembleKalmanInversion",
+    "Filter",
+    "Gaussian",
+    "KalmanFilter",
+    "Linear",
+    "LogNormal",
+    "Model",
+    "ModelError",
+    "NegativeBinomial",
+    "ParticleFilter",
+    "Poisson",
+    "Sensor",
+    "SeqbayesError",
+    "SeqbayesWarning",
+    "StudentT",
+    "Transition",
+    "UnscentedKalmanFilter",
+    "Variable",
+    "__version__",
+    "compare",
+    "montecarlo",
+    "open_observations",
+    "run",
+    "simulate",
+    "vectorized",
+]

@@ -14,6 +14,7 @@ import ctypes
 import functools
 import hashlib
 import inspect
+import re
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -47,7 +48,7 @@ _OBJECT_HEADER = object.__basicsize__ // 8
 @functools.cache
 def _source_digest() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    compiled_sources = (source for source in sources if b"seqbayes.kernels.compiled" in source)
+    compiled_sources = (source for source in sources if re.search(rb"@compiled|Struct\b", source))
     return hashlib.sha256(b"".join(compiled_sources)).hexdigest()[:12]
 
 
@@ -131,6 +132,7 @@ def span(start: int, stop: int) -> range:
     return range(start, stop)
 
 
+@functools.cache
 def ufunc_loop(ufunc: np.ufunc) -> tuple[int, int] | None:
     """The addresses of a ufunc's own float64 loop and of its data, from NumPy's public `PyUFuncObject`."""
     signature = "d" * ufunc.nin + "->d"

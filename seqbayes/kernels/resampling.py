@@ -11,6 +11,8 @@ from seqbayes.kernels.vectors import fill
 SCHEMES = ("systematic", "stratified", "residual", "multinomial")
 SYSTEMATIC, STRATIFIED, RESIDUAL, MULTINOMIAL = range(4)
 
+_SLACK = 1e-9  # 49 × (1/49) falls just short of one
+
 
 def resample(weights: Vector, count: int, rng: Random, scheme: str = "systematic") -> Indices:
     """`count` indices into weights that sum to one."""
@@ -58,7 +60,7 @@ def _independently(weights: Vector, residual: bool, rng: Random, gaps: Vector, a
     count, filled = len(ancestors), 0
     if residual:
         for i in range(len(weights)):
-            for _ in range(min(int(weights[i] * count), count - filled)):
+            for _ in range(min(int(weights[i] * count + _SLACK), count - filled)):
                 ancestors[filled] = i
                 filled += 1
     # Sums of exponential gaps, scaled, are sorted uniform draws.
@@ -70,7 +72,7 @@ def _independently(weights: Vector, residual: bool, rng: Random, gaps: Vector, a
     reached, k, last = 0.0, 0, 0
     for i in range(len(weights)):
         expected = weights[i] * count
-        reached += expected - int(expected) if residual else expected
+        reached += max(expected - int(expected + _SLACK), 0.0) if residual else expected
         last = i if expected > 0 else last
         while k < left and gaps[k] * left < reached * length:
             ancestors[filled + k] = i

@@ -77,15 +77,49 @@ def absorb(root: Matrix, rows: Matrix, width: int) -> None:
 
 @compiled
 def whiten(root: Matrix, vector: Vector, size: int) -> float:
-    """Overwrite v with the w for which `root.T @ w = v`, zero where nothing varies; returns |w|²."""
+    """Overwrite v with the w for which `root.T @ w = v`, and return |w|².
+
+    Where the root allows no variation, what is left of v stays there and does not count.
+    """
     square = 0.0
     for i in range(size):
-        value = vector[i] / root[i, i] if root[i, i] != 0 else 0.0
-        vector[i] = value
-        square += value * value
-        for j in span(i + 1, size):
-            vector[j] -= value * root[i, j]
+        if root[i, i] != 0:
+            vector[i] = value = vector[i] / root[i, i]
+            square += value * value
+            for j in span(i + 1, size):
+                vector[j] -= value * root[i, j]
     return square
+
+
+@compiled
+def solve(root: Matrix, rows: Matrix, width: int) -> None:
+    """Overwrite the first `width` columns of `rows` with the X for which `root @ X = rows`."""
+    for j in range(len(root) - 1, -1, -1):
+        for i in range(j + 1, len(root)):
+            for k in range(width):
+                rows[j, k] -= root[j, i] * rows[i, k]
+        for k in range(width):
+            rows[j, k] /= root[j, j]
+
+
+@compiled
+def unwhiten(
+    z_mean: Vector, z_root: Matrix, mean: Vector, root: Matrix, out_mean: Vector, out_root: Matrix
+) -> None:
+    """The Gaussian of `mean + root.T @ z`, given that of z. The output may overwrite `mean` and `root`."""
+    size = len(mean)
+    for i in range(size):
+        shift = 0.0
+        for j in range(i + 1):
+            shift += z_mean[j] * root[j, i]
+        out_mean[i] = mean[i] + shift
+    for j in range(size):
+        for i in span(j, size):
+            out_root[j, i] = z_root[j, j] * root[j, i]
+        for k in range(j + 1, size):
+            if z_root[j, k] != 0:
+                for i in span(k, size):
+                    out_root[j, i] += z_root[j, k] * root[k, i]
 
 
 def root_of(covariance: Matrix) -> Matrix | None:

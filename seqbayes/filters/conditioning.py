@@ -1,0 +1,247 @@
+"""The Kalman update for one sensor, repeated where a single straight line will not do.
+
+Write the unknowns as `mean + root.T @ z`, so that the prediction is z ~ N(0, I). One pass rotates
+
+    [ noise root   0 ]         [ innovation root   gain ]
+    [ residuals    0 ]   into  [ 0                 0    ]
+    [ slopes       I ]         [ 0                 T    ]
+
+and the posterior is z ~ N(gain.T @ whitened innovation, T.T @ T). Where the sensor curves, the line is fitted
+again over that posterior and the *prediction* is updated with it, until the two agree: posterior linearisation.
+Student-t noise is reweighted in the same passes, by variational Bayes.
+"""
+
+import math
+
+import numpy as np
+
+from seqbayes.errors import DataError
+from seqbayes.filters.linearisation import Linearisation
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted, span
+from seqbayes.kernels.roots import absorb, eliminate, solve, unwhiten, whiten
+from seqbayes.kernels.vectors import assign, dot, fill, wrap
+from seqbayes.model.noise import LOG_NORMAL, STUDENT_T
+from seqbayes.model.row import Row
+from seqbayes.model.sampling import LOG_ROOT_TWO_PI, reweight_student
+
+STRAIGHT = 0.01  # a line is good if it errs by less than this, squared, in units of the noise
+STRONG = 10.0  # an update is strong if the prediction's variance is this many times the noise's
+SETTLED = 1e-4  # the passes end when one moves the belief less than this, squared, in units of its spread
+ROUNDING = 1e-13
+
+
+class Conditioner(Struct):
+    line: Linearisation
+    most_passes: int
+    count: int  # of the values that are not missing; the vectors below hold those alone
+    y: Vector
+    innovation: Vector
+    expected: Vector
+    precisions: Vector  # of the noise; negative where there is none
+    top: Matrix
+    rows: Matrix
+    shift: Vector  # the latest pass's posterior of z
+    shrink: Matrix
+    guess: Vector  # the Gaussian in z over which the line is fitted
+    guess_root: Matrix
+    move: Vector
+    last_move: Vector
+    mean: Vector  # the same Gaussian, in the unknowns
+    root: Matrix
+    nis: float
+    passes: int
+    log_likelihood: float
+
+    def __init__(self, line: Linearisation, most_passes: int) -> None:
+        self.line, self.most_passes = line, most_passes
+        size, outputs = line.slopes.shape
+        self.y, self.innovation, self.expected, self.precisions = np.empty((4, outputs))
+        self.top, self.rows = np.empty((outputs, outputs + size)), np.empty((size, outputs + size))
+        self.shift, self.guess, self.move, self.last_move, self.mean = np.empty((5, size))
+        self.shrink, self.guess_root, self.root = np.zeros((3, size, size))
+
+    @compiled
+    def select(self, y: Vector) -> int:
+        """Take this sensor's values from a row's, and count them."""
+        part, present = self.line.conditional.part, self.line.conditional.present
+        self.count = part.select(y, present)
+        for k in range(self.count):
+            value = y[part.first + present[k]]
+            self.y[k] = math.log(value) if part.family == LOG_NORMAL else value
+        return self.count
+
+    @compiled
+    def condition(self, mean: Vector, root: Matrix, row: Row) -> float:
+        """Update in place, given a line already fitted to the prediction; returns the log-likelihood."""
+        line = self.line
+        self.passes = 1
+        self.update_prediction()
+        if self.most_passes > 1 and (not line.tangent or line.conditional.part.family == STUDENT_T):
+            self.iterate(mean, root, row)
+        unwhiten(self.shift, self.shrink, mean, root, mean, root)
+        return self.log_likelihood
+
+    @compiled
+    def iterate(self, mean: Vector, root: Matrix, row: Row) -> None:
+        line, size = self.line, len(mean)
+        bend, strength = self.measure_line()
+        doubtful = bend >= STRAIGHT or line.conditional.part.family == STUDENT_T
+        if not doubtful and strength < STRONG:
+            return
+        assign(self.guess, self.shift)
+        assign(self.guess_root.reshape(size * size), self.shrink.reshape(size * size))
+        fill(self.last_move, 0.0)
+        damping, last_distance = 1.0, np.inf
+        while self.passes < self.most_passes:
+            unwhiten(self.guess, self.guess_root, mean, root, self.mean, self.root)
+            # An odd function has no bend about its centre, so a strong update is checked where it lands.
+            if not doubtful and self.holds_at_guess(row):
+                return
+            if doubtful:
+                line.fit(self.mean, self.root, row)
+            for j in range(size):
+                if not self.guess_root[j, j] > ROUNDING**2:
+                    return
+            self.passes, doubtful = self.passes + 1, True
+            self.update_prediction()
+
+            distance = self.distance_from_guess()
+            if distance < SETTLED:
+                return
+            if dot(self.move, self.last_move) < 0 and distance > last_distance / 4:
+                damping /= 2
+            assign(self.last_move, self.move)
+            last_distance = distance
+            for j in range(size):
+                self.guess[j] += damping * (self.shift[j] - self.guess[j])
+                for i in range(j, size):
+                    self.guess_root[j, i] += damping * (self.shrink[j, i] - self.guess_root[j, i])
+
+    @compiled
+    def update_prediction(self) -> None:
+        """One pass, from the line as it now stands."""
+        line, top, rows, count, size = self.line, self.top, self.rows, self.count, len(self.rows)
+        present, periods = line.conditional.present, line.conditional.part.periods
+        for k in range(count):
+            j = present[k]
+            self.innovation[k] = wrap(self.y[k] - line.value[j], periods[j]) - line.shift[j]
+        correction = self.set_noise()
+        if not line.tangent:
+            _gather(line.residuals, present, count, rows)
+            absorb(top, rows, count)
+
+        _gather(line.slopes, present, count, rows)
+        if self.passes > 1:  # the line was fitted in the guess's coordinates
+            solve(self.guess_root, rows, count)
+            for j in range(size):
+                for k in range(count):
+                    self.innovation[k] += rows[j, k] * self.guess[j]
+        for j in range(size):
+            for i in range(size):
+                rows[j, count + i] = 1.0 if i == j else 0.0
+        for k in range(count):
+            if self.precisions[k] < 0:
+                self.drop_if_already_known(k)
+            eliminate(top, rows, k, count + size)
+
+        self.nis = whiten(top, self.innovation, count)
+        self.log_likelihood = correction - self.nis / 2
+        fill(self.shift, 0.0)
+        for k in range(count):
+            if top[k, k] != 0:
+                self.log_likelihood -= math.log(top[k, k]) + LOG_ROOT_TWO_PI
+            elif abs(self.innovation[k]) > 1e-8 * (abs(self.y[k]) + math.sqrt(line.variance(present[k]))):
+                self.refuse_contradiction(present[k])
+            else:
+                self.innovation[k] = 0.0
+            for i in range(size):
+                self.shift[i] += self.innovation[k] * top[k, count + i]
+        for j in range(size):
+            for i in span(j, size):
+                self.shrink[j, i] = rows[j, np.uint64(count) + i]
+
+    @compiled
+    def set_noise(self) -> float:
+        """Start `top` from the noise's root; returns what its family adds to a Gaussian log-likelihood."""
+        line, top, conditional = self.line, self.top, self.line.conditional
+        fill(top.reshape(top.size), 0.0)
+        conditional.kalman_root(line.weights, self.count, top)
+        correction = 0.0
+        for k in range(self.count):
+            j = conditional.present[k]
+            if conditional.part.family == LOG_NORMAL:
+                correction -= self.y[k]
+            elif conditional.part.family == STUDENT_T and top[k, k] > 0:
+                square = self.innovation[k] ** 2 + line.variance(j)
+                top[k, k], term = reweight_student(top[k, k], conditional.df(j, 0), square)
+                correction += term
+            self.precisions[k] = 1 / top[k, k] ** 2 if top[k, k] > 0 else -1.0
+        return correction
+
+    @compiled
+    def drop_if_already_known(self, k: int) -> None:
+        """An exact reading of what is known exactly has slopes of mere rounding, which must not inform."""
+        line, j, square = self.line, self.line.conditional.present[k], self.top[k, k] ** 2
+        for row in self.rows:
+            square += row[k] ** 2
+        if square <= ROUNDING**2 * (line.value[j] ** 2 + line.variance(j)):
+            self.top[k, k] = 0.0
+            for row in self.rows:
+                row[k] = 0.0
+
+    @compiled
+    def precision(self, k: int) -> float:
+        """Of the noise; an exact sensor is held to a millionth of the prediction's spread."""
+        if self.precisions[k] >= 0:
+            return self.precisions[k]
+        variance = self.line.variance(self.line.conditional.present[k])
+        return 1e12 / variance if variance > 0 else 0.0
+
+    @compiled
+    def measure_line(self) -> tuple[float, float]:
+        """How far the sensor bends and how far it slopes, squared, in units of the noise."""
+        line, bend, strength = self.line, 0.0, 0.0
+        for k in range(self.count):
+            i, precision = line.conditional.present[k], self.precision(k)
+            for j in range(len(line.slopes)):
+                bend += precision * line.bends[j, i] ** 2
+                strength += precision * line.slopes[j, i] ** 2
+        return bend, strength
+
+    @compiled
+    def holds_at_guess(self, row: Row) -> bool:
+        """Fit the line anew, and say whether the old one foretold its value."""
+        line, present, periods = self.line, self.line.conditional.present, self.line.conditional.part.periods
+        for k in range(self.count):
+            self.precisions[k] = self.precision(k)
+            self.expected[k] = line.value[present[k]]
+            for j in range(len(self.guess)):
+                self.expected[k] += line.slopes[j, present[k]] * self.guess[j]
+        line.fit(self.mean, self.root, row)
+        error = 0.0
+        for k in range(self.count):
+            error += self.precisions[k] * wrap(line.value[present[k]] - self.expected[k], periods[present[k]]) ** 2
+        return error < STRAIGHT
+
+    @compiled
+    def distance_from_guess(self) -> float:
+        """How far the latest posterior is from the guess, in mean and in width; sets `move`."""
+        widening = 0.0
+        for j in range(len(self.guess)):
+            self.move[j] = self.shift[j] - self.guess[j]
+            widening += (self.shrink[j, j] / self.guess_root[j, j] - 1) ** 2
+        return whiten(self.guess_root, self.move, len(self.move)) + widening
+
+    @interpreted
+    def refuse_contradiction(self, component: int) -> None:
+        raise DataError(
+            f"{self.line.conditional.part.name} has no noise, and its value number {component + 1} contradicts "
+            "what is already known exactly; give the sensor or the transition some noise"
+        )
+
+
+@compiled
+def _gather(source: Matrix, columns: Indices, count: int, out: Matrix) -> None:
+    for j in range(len(source)):
+        for k in range(count):
+            out[j, k] = source[j, columns[k]]

@@ -1,0 +1,112 @@
+"""The steps of every Kalman filter that carries a mean and a square root of the covariance."""
+
+import math
+
+import numpy as np
+
+from seqbayes.filters.conditioning import Conditioner
+from seqbayes.filters.linearisation import Linearisation
+from seqbayes.filters.report import Report
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.roots import absorb
+from seqbayes.kernels.unscented import SigmaRule
+from seqbayes.kernels.vectors import fill, wrap
+from seqbayes.model.bound import BoundModel
+from seqbayes.model.noise import LOG_NORMAL
+from seqbayes.model.row import Row
+from seqbayes.model.space import Space
+
+
+class GaussianBelief(Struct):
+    mean: Vector
+    root: Matrix  # upper triangular; the covariance is root.T @ root
+
+    def __init__(self, mean: Vector, root: Matrix) -> None:
+        self.mean, self.root = mean.copy(), root.copy()
+
+
+class GaussianSteps(Struct):
+    """Predict through a line fitted to the transition; update sensor by sensor, through lines fitted to those."""
+
+    transition: Linearisation
+    sensors: tuple[Conditioner, ...]
+    rows: Matrix
+    forecast_row: int  # the row whose forecast left the sensors fitted to the prediction
+    nis: float
+    passes: int
+
+    def __init__(self, model: BoundModel, rule: SigmaRule, most_passes: int) -> None:
+        self.transition = Linearisation(model, model.transition, rule)
+        self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
+        self.rows, self.forecast_row = np.empty((model.size, model.size)), -1
+
+    def start(self, model: BoundModel, rng: Random) -> GaussianBelief:
+        return GaussianBelief(*model.prior.moments())
+
+    @compiled
+    def predict(self, belief: GaussianBelief, model: BoundModel, row: Row, y: Vector, rng: Random) -> GaussianBelief:
+        line, mean, root, rows = self.transition, belief.mean, belief.root, self.rows
+        size, states = len(mean), model.space.states
+        line.fit(mean, root, row)
+        for j in range(size):
+            for i in range(size):
+                rows[j, i] = line.slopes[j, i] if i < states else root[j, i]
+        fill(root.reshape(root.size), 0.0)
+        line.conditional.kalman_root(line.weights, states, root)
+        absorb(root, rows, size)
+        if not line.tangent:
+            for j in range(size):
+                for i in range(states):
+                    rows[j, i] = line.residuals[j, i]
+            absorb(root, rows, size)
+        for i in range(states):
+            mean[i] = line.value[i] + line.shift[i]
+        _confine(mean, model.space)
+        return belief
+
+    @compiled
+    def forecast(self, belief: GaussianBelief, model: BoundModel, row: Row, out: Report) -> None:
+        for sensor in self.sensors:
+            line, part = sensor.line, sensor.line.conditional.part
+            if not part.has_inputs(row):
+                continue
+            line.fit(belief.mean, belief.root, row)
+            for j in range(part.size):
+                mean, variance = line.value[j] + line.shift[j], line.variance(j)
+                if part.family == LOG_NORMAL:
+                    variance += line.conditional.mean_square_spread(j, line.weights)
+                    mean = math.exp(mean + variance / 2)
+                    variance = mean**2 * math.expm1(variance)
+                else:
+                    variance += line.conditional.variance(j, line.weights)
+                out.predicted[out.index, part.first + j] = wrap(mean, part.periods[j])
+                out.predicted_sds[out.index, part.first + j] = math.sqrt(variance)
+        self.forecast_row = row.serial
+
+    @compiled
+    def update(
+        self, belief: GaussianBelief, model: BoundModel, row: Row, y: Vector, rng: Random
+    ) -> tuple[GaussianBelief, float]:
+        log_likelihood, self.nis, self.passes = 0.0, 0.0, 0
+        fitted = self.forecast_row == row.serial
+        for sensor in self.sensors:
+            if sensor.select(y):
+                if not fitted:
+                    sensor.line.fit(belief.mean, belief.root, row)
+                log_likelihood += sensor.condition(belief.mean, belief.root, row)
+                _confine(belief.mean, model.space)
+                self.nis, self.passes, fitted = self.nis + sensor.nis, max(self.passes, sensor.passes), False
+        return belief, log_likelihood
+
+    @compiled
+    def report(self, belief: GaussianBelief, model: BoundModel, out: Report) -> None:
+        out.write_gaussian(belief.mean, belief.root)
+        if out.observed:
+            out.healths[out.index, 0], out.healths[out.index, 1] = self.nis, self.passes
+
+
+@compiled
+def _confine(mean: Vector, space: Space) -> None:
+    for slot in space.confined:
+        mean[slot] = space.confine_value(slot, mean[slot])

@@ -1,0 +1,210 @@
+"""The particle filter: sampling, importance weighting and resampling, each posterior the next prior."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from seqbayes.errors import DataError, ModelError
+from seqbayes.filters.kernel_density import KernelDensity
+from seqbayes.filters.protocol import Filter, require_choice, require_count
+from seqbayes.filters.report import Report
+from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, compiled_sum, interpreted
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.resampling import SCHEMES, draw_ancestors
+from seqbayes.kernels.vectors import EXP, Ufunc, assign, fill
+from seqbayes.kernels.weights import effective_size, normalise
+from seqbayes.model.bound import BoundModel
+from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
+from seqbayes.model.row import Row
+from seqbayes.model.sampling import Sampler
+from seqbayes.model.structure import never_shaken
+
+
+@dataclass(frozen=True)
+class ParticleFilter(Filter):
+    """A belief of any shape, carried by weighted particles.
+
+    `proposal="bootstrap"` is the textbook filter, which draws each step blind to the observation. `"auto"` does
+    the same where that works, guides the draws where it would collapse, and smooths unknowns that no noise
+    renews. Particles are resampled when their effective number falls below `resample_below` times their number,
+    by a `"systematic"`, `"stratified"`, `"residual"` or `"multinomial"` scheme.
+    """
+
+    particles: int = 1_000
+    proposal: str = "auto"
+    _: KW_ONLY
+    resampling: str = "systematic"
+    resample_below: float = 0.5
+
+    health = ("ess",)
+
+    def __post_init__(self) -> None:
+        require_count(self, "particles", least=1)
+        require_choice(self, "proposal", ("auto", "bootstrap"))
+        require_choice(self, "resampling", SCHEMES)
+        if not 0 <= self.resample_below <= 1:
+            raise ModelError(f"resample_below= is a fraction from 0 to 1, not {self.resample_below!r}")
+
+    def prepare(self, model: BoundModel) -> "ParticleSteps":
+        return ParticleSteps(self, model)
+
+    def reservations(self, health: dict[str, Vector]) -> dict[str, Any]:
+        collapsed = health["ess"] < enough_ancestors(self.particles) / 10
+        return {"the particles collapsed onto a few (see `ess`; look for outliers, or use more)": collapsed}
+
+
+class Particles(Struct):
+    points: Matrix  # unknowns × particles
+    log_weights: Vector  # normalised
+    weights: Vector
+    ess: float
+    untouched: bool  # still the prior's own draws
+
+    def __init__(self, points: Matrix) -> None:
+        count = points.shape[1]
+        self.points, self.ess, self.untouched = points, count, True
+        self.log_weights, self.weights = np.full(count, -math.log(count)), np.full(count, 1 / count)
+
+
+class ParticleSteps(Struct):
+    transition: Sampler
+    sensors: tuple[Sampler, ...]
+    scheme: int
+    least_ess: float
+    rescues: bool
+    smooths: bool
+    earlier: Matrix  # the particles before the latest step
+    earlier_weights: Vector  # and their weights before the latest update
+    ancestors: Indices
+    uniforms: Vector
+    moved_row: int  # the rows in which `earlier`, and the sensors' values, were last set
+    forecast_row: int
+    ancestry: float  # after a rescue, the effective number of ancestors
+    exp: Ufunc
+
+    def __init__(self, method: ParticleFilter, model: BoundModel) -> None:
+        count = method.particles
+        self.transition = Sampler(model.transition, model.space, count)
+        self.sensors = tuple(Sampler(sensor, model.space, count) for sensor in model.sensors)
+        self.scheme, self.least_ess = SCHEMES.index(method.resampling), method.resample_below * count
+        self.model, self.unshaken, self.exp = model, never_shaken(model), EXP
+        self.rescues = method.proposal == "auto"
+        self.smooths = self.rescues and self.unshaken.any()
+        self.earlier, self.ancestors = np.empty((model.size, count)), np.empty(count, np.int64)
+        self.uniforms = np.empty(count + 1)
+        self.earlier_weights = self.uniforms[:count]  # never needed at the same time
+        self.moved_row = self.forecast_row = -1
+        self.ancestry = np.inf
+
+    def start(self, model: BoundModel, rng: Random) -> Particles:
+        return Particles(model.draw_prior(len(self.ancestors), rng))
+
+    @compiled
+    def predict(self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random) -> Particles:
+        self.resample_if_thin(belief, rng)
+        points, transition = belief.points, self.transition
+        if self.rescues:
+            assign(self.earlier.reshape(points.size), points.reshape(points.size))
+        transition.at(points, row, rng)
+        transition.draw(rng, points)
+        model.space.confine(points)
+        if transition.failures:
+            transition.rule_out_failures(belief.log_weights)
+            self.reweigh(belief)
+        self.moved_row, belief.untouched = row.serial, False
+        return belief
+
+    @compiled
+    def forecast(self, belief: Particles, model: BoundModel, row: Row, out: Report) -> None:
+        for sensor in self.sensors:
+            if sensor.part.family != OWN_LIKELIHOOD and sensor.part.has_inputs(row):
+                sensor.at(belief.points, row, model.no_rng)
+                sensor.centre_on_means()
+                out.write_forecast(sensor, belief.weights, 1.0)
+        self.forecast_row = row.serial
+
+    @compiled
+    def update(self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random) -> tuple[Particles, float]:
+        resampled = self.moved_row != row.serial and self.resample_if_thin(belief, rng)
+        evaluated = self.forecast_row == row.serial and not resampled
+        for sensor in self.sensors:
+            part = sensor.part
+            if part.select(y, sensor.present):
+                if not evaluated or part.family == OWN_LIKELIHOOD or part.family == LOG_NORMAL:
+                    sensor.observe(belief.points, row, y, rng)
+                sensor.add_log_density(y, belief.log_weights)
+
+        assign(self.earlier_weights, belief.weights)
+        log_likelihood = normalise(belief.log_weights, belief.weights, self.exp)
+        if self.rescues and (log_likelihood == -np.inf or _kept(self.earlier_weights, belief.weights) < KEPT):
+            log_likelihood = self.rescue(belief, y, log_likelihood, rng)
+        if log_likelihood == -np.inf:
+            self.refuse_impossible()
+        belief.ess = effective_size(belief.weights)
+        return belief, log_likelihood
+
+    @compiled
+    def report(self, belief: Particles, model: BoundModel, out: Report) -> None:
+        out.write_sample(belief.points, belief.weights, 1.0)
+        out.healths[out.index, 0] = min(belief.ess, self.ancestry)
+        self.ancestry, belief.untouched = np.inf, False
+
+    @compiled
+    def reweigh(self, belief: Particles) -> None:
+        if normalise(belief.log_weights, belief.weights, self.exp) == -np.inf:
+            self.transition.give_up()
+        belief.ess = effective_size(belief.weights)
+
+    @compiled
+    def resample_if_thin(self, belief: Particles, rng: Random) -> bool:
+        if belief.ess >= self.least_ess:
+            return False
+        count = len(self.ancestors)
+        draw_ancestors(self.scheme, belief.weights, rng, self.uniforms, self.ancestors)
+        if not (self.smooths and self.resample_smoothly(belief, rng)):
+            for values in belief.points:
+                assign(self.uniforms, values)
+                for p in range(count):
+                    values[p] = self.uniforms[np.uint64(self.ancestors[p])]
+        fill(belief.weights, 1 / count)
+        fill(belief.log_weights, -math.log(count))
+        belief.ess = count
+        return True
+
+    @interpreted
+    def resample_smoothly(self, belief: Particles, rng: Random) -> float:
+        density = KernelDensity(self.model.space, belief.points, belief.weights, self.unshaken)
+        if density.dimension:
+            belief.points[:] = density.place(self.ancestors, rng.normals(density.dimension, len(self.ancestors)))
+        return density.dimension
+
+    @interpreted
+    def rescue(self, belief: Particles, y: Vector, log_likelihood: float, rng: Random) -> float:
+        count, row = len(self.ancestors), self.model.row
+        rescue = Rescue(self.model, row, y, self.earlier_weights, rng)
+        sample = Sample(belief.points, belief.log_weights + log_likelihood, np.arange(count))
+        if belief.untouched:
+            sample = rescue.from_prior() or sample
+        elif self.moved_row == row.serial:
+            sample = rescue.from_ancestors(self.earlier) or sample
+        if ancestry(sample) < enough_ancestors(count):
+            sample = rescue.from_kernels(belief.points) or sample
+        self.ancestry = ancestry(sample)
+        belief.points[:], belief.log_weights[:] = sample.points, sample.log_weights
+        return normalise(belief.log_weights, belief.weights, self.exp)
+
+    @interpreted
+    def refuse_impossible(self) -> None:
+        raise DataError("the observation is impossible under every particle; check it, and the sensor's noise")
+
+
+@compiled_sum
+def _kept(before: Vector, after: Vector) -> float:
+    """(ΣWg)²/ΣWg²: the fraction of the particles' worth that the likelihood g left them."""
+    total = 0.0
+    for p in range(len(after)):
+        total += after[p] * after[p] / max(before[p], 1e-300)
+    return 1 / total

@@ -1,0 +1,223 @@
+"""Where a filter writes what it believes, row by row."""
+
+import copy
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from seqbayes.errors import ModelError
+from seqbayes.kernels.compiled import Matrices, Matrix, Struct, Vector, compiled, interpreted, span
+from seqbayes.kernels.roots import root_of
+from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean
+from seqbayes.model.bound import BoundModel
+from seqbayes.model.conditional import Conditional
+from seqbayes.model.noise import OWN_LIKELIHOOD
+from seqbayes.model.row import Row
+from seqbayes.model.space import Space
+
+KEEPABLE = ("sd", "covariance", "predicted", "quantiles", "members")
+QUANTILES = np.array([0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975])
+
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
+_NODE_WEIGHTS = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+
+
+class Report(Struct):
+    """The results of many rows, in natural units; a filter's calls fill the row `index`.
+
+    What is not kept has no columns.
+    """
+
+    space: Space
+    index: int
+    observed: bool  # whether this row had anything to update with
+    log_likelihoods: Vector
+    failures: Vector
+    means: Matrix
+    sds: Matrix
+    covariances: Matrices
+    predicted: Matrix
+    predicted_sds: Matrix
+    healths: Matrix
+    keeps_more: bool  # quantiles or members
+    slopes: Vector
+
+    def __init__(self, model: BoundModel, rows: int, keep: Collection[str], health: tuple[str, ...]) -> None:
+        def kept(name: str, size: int) -> int:
+            return size if name in keep else 0
+
+        size = model.size
+        self.space, self.health_names, self.slopes = model.space, health, np.empty(size)
+        self.log_likelihoods, self.failures = np.zeros((2, rows))
+        self.means, self.sds = np.full((2, rows, size), np.nan)
+        self.covariances = np.full((rows, *[kept("covariance", size)] * 2), np.nan)
+        self.predicted, self.predicted_sds = np.full((2, rows, kept("predicted", model.observed)), np.nan)
+        self.healths = np.full((rows, len(health)), np.nan)
+        self.quantiles = np.full((rows, kept("quantiles", size), len(QUANTILES)), np.nan)
+        self.keeps_members, self.members, self.weights = "members" in keep, np.empty(0), np.empty(0)
+        self.keeps_more = self.keeps_members or "quantiles" in keep
+
+    def gaussian(self, mean: Any, covariance: Any) -> None:
+        """Report a belief by its mean vector and covariance matrix."""
+        self.write_gaussian(*_mean_and_root(mean, covariance, self.space.size))
+
+    def sample(self, points: Any, weights: Any = None) -> None:
+        """Report a belief by points (unknowns × count), of equal weight unless `weights` says otherwise."""
+        points, weights = _points_and_weights(points, weights, self.space.size)
+        self.write_sample(self.space.natural(points), weights, 1.0)
+
+    def health(self, **values: float) -> None:
+        """Report the numbers that the filter's `health` names."""
+        for name, value in values.items():
+            if name not in self.health_names:
+                raise ModelError(f"to report {name!r}, list it in the filter's `health` tuple")
+            self.healths[self.index, self.health_names.index(name)] = value
+
+    def for_another_thread(self) -> "Report":
+        """A report into the same arrays, with its own place in them."""
+        twin = copy.copy(self)
+        twin.slopes = self.slopes.copy()
+        return twin
+
+    @compiled
+    def finish_row(self, row: Row, log_likelihood: float) -> None:
+        self.log_likelihoods[self.index], self.failures[self.index] = log_likelihood, row.failed
+        if not abs(total(self.means[self.index]) + total(self.sds[self.index]) + log_likelihood) < np.inf:
+            self.refuse_non_finite()
+
+    @interpreted
+    def refuse_non_finite(self) -> None:
+        raise ModelError(
+            "the estimate or its likelihood is no longer a finite number; look for a transition that grows "
+            "without limit, or values beyond 1e150"
+        )
+
+    @compiled
+    def write_gaussian(self, mean: Vector, root: Matrix) -> None:
+        space, size = self.space, len(mean)
+        means, sds, covariance = self.means[self.index], self.sds[self.index], self.covariances[self.index]
+        for i in range(size):
+            variance = 0.0
+            for k in range(i + 1):
+                variance += root[k, i] ** 2
+            means[i], sds[i], self.slopes[i] = mean[i], math.sqrt(variance), 1.0
+            if space.warps[i] >= 0:
+                means[i], sds[i], self.slopes[i] = _natural_moments(space, i, mean[i], sds[i])
+        for i in range(len(covariance)):
+            for j in span(i + 1, size):
+                covariance[i, j] = 0.0
+            for k in range(i + 1):
+                for j in span(i + 1, size):
+                    covariance[i, j] += root[k, i] * root[k, j]
+            for j in range(i + 1, size):
+                covariance[j, i] = covariance[i, j] = covariance[i, j] * self.slopes[i] * self.slopes[j]
+            covariance[i, i] = sds[i] ** 2
+        if self.keeps_more:
+            self.write_more_of_gaussian(mean, root)
+
+    @compiled
+    def write_sample(self, points: Matrix, weights: Vector, correction: float) -> None:
+        """`points` are natural, and `correction` multiplies their covariance."""
+        periods, means, covariance = self.space.periods, self.means[self.index], self.covariances[self.index]
+        for i in range(len(points)):
+            means[i] = weighted_mean(points[i], weights, periods[i])
+            for j in range(0 if len(covariance) else i, i + 1):
+                pair = (means[i], means[j]), (periods[i], periods[j])
+                value = correction * weighted_covariance(points[i], points[j], weights, pair[0], pair[1])
+                if len(covariance):
+                    covariance[i, j] = covariance[j, i] = value
+                if j == i:
+                    self.sds[self.index, i] = math.sqrt(value)
+        if self.keeps_more:
+            self.write_more_of_sample(points, weights)
+
+    @compiled
+    def write_forecast(self, sensor: Conditional, weights: Vector, correction: float) -> None:
+        """From a sensor evaluated at weighted points, whose `values` are conditional means."""
+        part = sensor.part
+        for j in range(part.size):
+            values, period = sensor.values[j], part.periods[j]
+            mean = weighted_mean(values, weights, period)
+            spread = correction * weighted_covariance(values, values, weights, (mean, mean), (period, period))
+            self.predicted[self.index, part.first + j] = mean
+            self.predicted_sds[self.index, part.first + j] = math.sqrt(spread + sensor.variance(j, weights))
+
+    @interpreted
+    def write_more_of_gaussian(self, mean: Vector, root: Matrix) -> None:
+        if self.keeps_members:
+            raise ModelError("keep='members' needs a method that has members, such as ParticleFilter")
+        levels = mean[:, None] + np.linalg.norm(root, axis=0)[:, None] * special.ndtri(QUANTILES)
+        self._write_quantiles(self.space.natural(levels))
+
+    @interpreted
+    def write_more_of_sample(self, points: Matrix, weights: Vector) -> None:
+        if self.quantiles.size:
+            centre = self.means[self.index, :, None] * (self.space.periods[:, None] > 0)
+            offsets = points - centre
+            self.space.wrap_angles(offsets)
+            levels = np.quantile(offsets, QUANTILES, axis=1, weights=weights, method="inverted_cdf")
+            self._write_quantiles(centre + levels.T)
+        if self.keeps_members:
+            if not self.members.size:
+                self.members = np.full((len(self.means), *points.shape), np.nan)
+                self.weights = np.full((len(self.means), len(weights)), np.nan)
+            self.members[self.index], self.weights[self.index] = points, weights
+
+    def _write_quantiles(self, levels: Matrix) -> None:
+        levels = np.ascontiguousarray(levels)
+        self.space.wrap_angles(levels)
+        self.quantiles[self.index] = levels
+
+
+class Forecaster:
+    """Stands in for a `Report`, and passes the belief that it is given through the sensors."""
+
+    def __init__(self, model: BoundModel, out: Report) -> None:
+        self.model, self.out, self.observed = model, out, False
+
+    def gaussian(self, mean: Any, covariance: Any) -> None:
+        mean, root = _mean_and_root(mean, covariance, self.model.size)
+        self.sample(mean[:, None] + math.sqrt(len(mean)) * np.hstack([root.T, -root.T]))
+
+    def sample(self, points: Any, weights: Any = None, correction: float = 1.0) -> None:
+        model = self.model
+        points, weights = _points_and_weights(points, weights, model.size)
+        for sensor in model.sensors:
+            if sensor.family != OWN_LIKELIHOOD and sensor.has_inputs(model.row):
+                evaluated = model.evaluate(sensor, points, model.row)
+                evaluated.centre_on_means()
+                self.out.write_forecast(evaluated, weights, correction)
+
+    def health(self, **values: float) -> None:
+        pass
+
+
+@compiled
+def _natural_moments(space: Space, slot: int, mean: float, sd: float) -> tuple[float, float, float]:
+    """A warped unknown's mean, standard deviation and average slope, by Gauss-Hermite quadrature."""
+    centre, shift, square, slope = space.natural_value(slot, mean), 0.0, 0.0, 0.0
+    for k in range(len(_NODES)):
+        offset = space.natural_value(slot, mean + sd * _NODES[k]) - centre
+        shift += _NODE_WEIGHTS[k] * offset
+        square += _NODE_WEIGHTS[k] * offset**2
+        slope += _NODE_WEIGHTS[k] * offset * _NODES[k]
+    return centre + shift, math.sqrt(max(square - shift**2, 0.0)), slope / sd if sd > 0 else 0.0
+
+
+def _mean_and_root(mean: Any, covariance: Any, size: int) -> tuple[Vector, Matrix]:
+    if np.shape(mean) != (size,) or np.shape(covariance) != (size, size):
+        raise ModelError(f"the filter must report a mean of shape {(size,)} and a covariance of {(size, size)}")
+    if (root := root_of(covariance)) is None:
+        raise ModelError(f"the filter reported a covariance that is not positive semidefinite:\n{covariance}")
+    return np.array(mean, float), root
+
+
+def _points_and_weights(points: Any, weights: Any, size: int) -> tuple[Matrix, Vector]:
+    points = np.ascontiguousarray(points, float)
+    weights = np.ones(points.shape[1:]) if weights is None else np.asarray(weights, float)
+    if weights.ndim != 1 or points.shape != (size, len(weights)):
+        raise ModelError(f"the filter must report points of shape ({size}, count), and one weight for each")
+    return points, weights / weights.sum()

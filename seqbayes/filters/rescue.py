@@ -1,0 +1,85 @@
+"""What the particle filter does about a row at which its blind draws collapse."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from seqbayes.filters.guiding import Prediction, Sample, guided_sample
+from seqbayes.filters.kernel_density import KernelDensity
+from seqbayes.kernels.compiled import Indices, Matrix, Vector
+from seqbayes.kernels.moments import unwrapped
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.weights import effective_size, normalised
+from seqbayes.model.bound import BoundModel
+from seqbayes.model.row import Row
+
+KEPT = 0.1  # a blind step stands if it keeps this fraction of the particles' worth
+MOST_ROUNDS = 30
+
+
+def enough_ancestors(count: int) -> float:
+    return min(50, KEPT * count)
+
+
+def ancestry(sample: Sample) -> float:
+    """The effective number of distinct ancestors: a sample is no better than that."""
+    weights, log_total = normalised(sample.log_weights)
+    return effective_size(np.bincount(sample.ancestors, weights)) if log_total > -np.inf else 0.0
+
+
+class Rescue:
+    """Three remedies. Each takes the weights from before the row, and gives a better sample or `None`."""
+
+    def __init__(self, model: BoundModel, row: Row, y: Vector, weights: Vector, rng: Random) -> None:
+        self.model, self.row, self.weights, self.rng, self.count = model, row, weights, rng, len(weights)
+        self.log_likelihood = partial(model.log_likelihood, row=row, y=y, tolerant=True)
+
+    def from_prior(self) -> Sample | None:
+        prior = self.model.prior
+        prediction = Prediction(np.ones(1), np.zeros((0, 1)), self.model.size, lambda _, u: prior.from_normal(u))
+        sample = guided_sample(prediction, self.log_likelihood, self.count, self.rng)
+        return sample and sample._replace(ancestors=np.arange(self.count))
+
+    def from_ancestors(self, earlier: Matrix) -> Sample | None:
+        """Make the step from the `earlier` particles again: guided if its noise is declared, else many times."""
+        model, transition = self.model, self.model.transition
+        if not transition.noisy.any():
+            return None
+        sampler = model.sampler(transition, self.count)
+        if not sampler.has_shocks:
+            return self._draw_more(earlier)
+
+        def place(ancestors: Indices, draws: Matrix) -> Matrix:
+            points = earlier.take(ancestors, axis=1)
+            sampler = model.sampler(transition, len(ancestors))
+            sampler.copy_points(evaluated, ancestors)
+            sampler.shift(sampler.shocks_from_normal(np.ascontiguousarray(draws)), points)
+            model.space.confine(points)
+            return points
+
+        sampler.at(earlier, self.row, self.rng)
+        evaluated = sampler.saved()
+        centres = np.vstack([evaluated[0], earlier[transition.size :]])
+        centres = unwrapped(centres, self.weights, model.space.periods)
+        prediction = Prediction(self.weights, centres, transition.size, place)
+        return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
+
+    def from_kernels(self, predicted: Matrix) -> Sample | None:
+        """When too few ancestors lie near the observation, smooth the predicted cloud so that more do."""
+        density = KernelDensity(self.model.space, predicted, self.weights, np.ones(len(predicted), bool))
+        prediction = Prediction(self.weights, density.centres, density.dimension, density.place)
+        return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
+
+    def _draw_more(self, earlier: Matrix) -> Sample:
+        """Each particle keeps one of its many children, chosen by likelihood, and their mean likelihood."""
+        kept, log_totals = earlier, np.full(self.count, -np.inf)
+        for rounds in range(1, MOST_ROUNDS + 1):
+            children = self.model.move(earlier, self.row, self.rng)
+            log_likelihoods = self.log_likelihood(children)
+            log_totals = np.logaddexp(log_totals, log_likelihoods)
+            kept = np.where(np.log(self.rng.random(self.count)) + log_totals <= log_likelihoods, children, kept)
+            sample = Sample(kept, np.log(self.weights) + log_totals - math.log(rounds), np.arange(self.count))
+            if ancestry(sample) >= KEPT * effective_size(self.weights):
+                break
+        return sample

@@ -1,0 +1,254 @@
+"""The distribution of the next state, or of an observation, given each of a set of points."""
+
+import math
+
+import numpy as np
+
+from seqbayes.errors import ModelError
+from seqbayes.kernels.compiled import (
+    Flags,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    compiled,
+    compiled_sum,
+    interpreted,
+)
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.roots import absorb, factorise
+from seqbayes.kernels.vectors import LOG, Ufunc, assign, dot, fill
+from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL, NEGATIVE_BINOMIAL, OWN_LIKELIHOOD, POISSON, STUDENT_T
+from seqbayes.model.part import Part
+from seqbayes.model.row import Row
+from seqbayes.model.space import Space
+from seqbayes.tracing.function import TRACED, Function
+
+TINY = float(np.finfo(float).tiny)
+HUGE = float(np.finfo(float).max)
+
+
+class Conditional(Struct):
+    """A `Part` evaluated at `count` points. Each call of `at` overwrites the last."""
+
+    part: Part
+    space: Space
+    count: int
+    values: Matrix  # the function's, size × count
+    spreads: Matrix  # these two have one column where all points share it
+    dfs: Matrix
+    failures: int
+    failed: Flags  # meaningful only if there are `failures`
+    tolerant: bool  # of failure at most points, as when a sampler explores
+    lowest: float  # the range of values that the noise allows
+    least: float
+    natural: Matrix
+    covariance: Matrix
+    root: Matrix
+    factorised: int  # the version of a shared covariance that `root` belongs to
+    rows: Matrix
+    present: Indices
+    log: Ufunc
+
+    def __init__(self, part: Part, space: Space, count: int) -> None:
+        self.part, self.space, self.count, self.log = part, space, count, LOG
+        self.values = np.empty((part.function.size, count))
+        self.spreads, self.dfs = (f.value if f.shared else np.empty((f.size, count)) for f in (part.spread, part.df))
+        self.failed, self.present = np.zeros(count, bool), np.arange(part.size)
+        self.natural = np.empty((space.size if space.distorts else 0, count))
+        self.covariance, self.root, self.rows = np.empty((3, *[part.size if part.correlated else 0] * 2))
+        # Sigma points may overshoot a count's floor, though the belief does not.
+        floor = 0.0 if part.family in (POISSON, NEGATIVE_BINOMIAL) and not space.gaussian else -HUGE
+        positive = 0.0 if not part.is_sensor else TINY
+        self.lowest = {LOG_NORMAL: positive, OWN_LIKELIHOOD: -np.inf}.get(part.family, floor)
+        self.least = -HUGE if part.correlated else TINY if part.family == NEGATIVE_BINOMIAL else 0.0
+
+    @compiled
+    def at(self, points: Matrix, row: Row, rng: Random) -> None:
+        """Evaluate. Points that fail take another's values and are marked; more than half is an error."""
+        part = self.part
+        if self.space.distorts:
+            self.space.to_natural(points, self.natural)
+            points = self.natural
+        part.function.evaluate(points, row.values, rng, self.values)
+        valid = _within(self.values, self.lowest)
+        if part.spread.size:
+            part.spread.evaluate(points, row.values, rng, self.spreads)
+            valid &= _within(self.spreads, self.least)
+        if part.df.size:
+            part.df.evaluate(points, row.values, rng, self.dfs)
+            valid &= _within(self.dfs, TINY)
+        self.failures = 0
+        if not valid:
+            self.set_failures_aside(points, row, rng)
+
+    @interpreted
+    def set_failures_aside(self, points: Matrix, row: Row, rng: Random) -> None:
+        part = self.part
+        checks = [(part.function, self.values, self.lowest), (part.spread, self.spreads, self.least)]
+        checks.append((part.df, self.dfs, TINY))
+        self.failed[:] = False
+        for function, values, lowest in checks:
+            invalid = ~((values >= lowest) & (values <= HUGE))
+            if not invalid.any():
+                continue
+            self.failed |= invalid.any(axis=0)
+            point = int(invalid.any(axis=0).argmax())
+            if function.route == TRACED and not self.tolerant:  # where a tape gives NaN, Python may raise
+                function.call_python(points[:, [point]], row.values, rng, np.empty((function.size, 1)))
+            self.complaint = self._complain(function, values[:, point], invalid[:, point], points[:, point])
+            if function.shared or (2 * self.failed.sum() > self.count and not self.tolerant):
+                self.give_up()
+        self.failures = self.failed.sum()
+        if not self.tolerant:
+            row.failed = max(row.failed, self.failures)
+            row.complaint = self.complaint
+        for function, values, _ in checks:
+            if not function.shared:
+                values[:, self.failed] = 1.0 if self.failed.all() else values[:, [self.failed.argmin()]]
+
+    @interpreted
+    def give_up(self) -> None:
+        share = f"{self.failed.sum()} of {self.count} points failed: " if not self.failed.all() else ""
+        raise ModelError(share + self.complaint)
+
+    def _complain(self, function: Function, values: Vector, invalid: Flags, point: Vector) -> str:
+        value = values[invalid][0]
+        expected = "a finite number" if not np.isfinite(value) else "a positive number"
+        read = sorted(function.unknowns_read()[int(invalid.argmax())])[:6]
+        labels = self.space.labels if read else []
+        where = ", ".join(f"{labels[slot]}={point[slot]:.6g}" for slot in read)
+        shown = "NaN" if np.isnan(value) else f"the negative value {value:g}" if -HUGE < value < 0 else f"{value:g}"
+        return f"{function.label} gave {shown}{' at ' * bool(where)}{where}; expected {expected}"
+
+    @compiled
+    def spread(self, j: int, p: int) -> float:
+        return self.spreads[j, p if self.spreads.shape[1] > 1 else 0]
+
+    @compiled
+    def df(self, j: int, p: int) -> float:
+        return self.dfs[j, p if self.dfs.shape[1] > 1 else 0]
+
+    @compiled
+    def centre_on_means(self) -> None:
+        """Make `values` the conditional means, which for log-normal noise lie above the function's."""
+        if self.part.family == LOG_NORMAL:
+            for j in range(self.part.size):
+                for p in range(self.count):
+                    self.values[j, p] *= math.exp(self.spread(j, p) ** 2 / 2)
+
+    @compiled
+    def centre_for_kalman(self) -> None:
+        """Make `values` what a Kalman update works on: means, or a log-normal sensor's logarithms."""
+        if self.part.family == LOG_NORMAL and self.part.is_sensor:
+            for j in range(self.part.size):
+                self.log.apply(self.values[j], self.values[j])
+        else:
+            self.centre_on_means()
+
+    @compiled_sum
+    def mean_square_spread(self, j: int, weights: Vector) -> float:
+        if self.spreads.shape[1] == 1:
+            return self.spreads[j, 0] ** 2
+        result = 0.0
+        for p in range(self.count):
+            result += weights[p] * self.spreads[j, p] ** 2
+        return result
+
+    @compiled
+    def variance(self, j: int, weights: Vector) -> float:
+        """One component's noise variance, averaged over the points, once `values` are means."""
+        part, result = self.part, 0.0
+        if part.correlated:
+            diagonal = self.spreads[j * (part.size + 1)]
+            return diagonal[0] if len(diagonal) == 1 else dot(diagonal, weights)
+        if part.family == GAUSSIAN:
+            return self.mean_square_spread(j, weights)
+        for p in range(self.count):
+            mean = self.values[j, p]
+            if weights[p] == 0:
+                continue
+            if part.family == STUDENT_T:
+                result += weights[p] * self.spread(j, p) ** 2 * self.df(j, p) / max(self.df(j, p) - 2, 0.0)
+            elif part.family == LOG_NORMAL:
+                result += weights[p] * mean**2 * math.expm1(self.spread(j, p) ** 2)
+            elif part.family == POISSON:
+                result += weights[p] * abs(mean)
+            elif part.family == NEGATIVE_BINOMIAL:
+                result += weights[p] * (abs(mean) + mean**2 / self.spread(j, p))
+        return result
+
+    @compiled
+    def kalman_sd(self, j: int, weights: Vector) -> float:
+        """The noise on the scale of `centre_for_kalman`; of a Student-t sensor, its scale before reweighting."""
+        part = self.part
+        if part.is_sensor and (part.family == LOG_NORMAL or part.family == STUDENT_T):
+            return math.sqrt(self.mean_square_spread(j, weights))
+        variance = self.variance(j, weights)
+        if variance == np.inf:
+            self.refuse_infinite_variance()
+        return math.sqrt(variance)
+
+    @compiled
+    def kalman_sds(self, components: Indices, weights: Vector, out: Vector) -> None:
+        for k in range(len(components)):
+            out[k] = self.kalman_sd(components[k], weights)
+
+    @compiled
+    def kalman_root(self, weights: Vector, count: int, out: Matrix) -> None:
+        """Write the noise's root for the first `count` components in `present` into a zeroed corner of `out`."""
+        if self.part.correlated:
+            self.factorise_at(-1, weights)
+            self.select_root(count, out)
+        else:
+            for k in range(count):
+                out[k, k] = self.kalman_sd(self.present[k], weights)
+
+    @compiled
+    def factorise_at(self, point: int, weights: Vector) -> None:
+        """Set `root` from one point's covariance, or if `point` is negative from their weighted mean."""
+        spread, size = self.part.spread, self.part.size
+        if spread.shared and self.factorised == spread.version:
+            return
+        for i in range(size):
+            for j in range(size):
+                averaged = point < 0 and not spread.shared
+                entry = i * size + j
+                self.covariance[i, j] = dot(self.spreads[entry], weights) if averaged else self.spread(entry, point)
+        self.factorised = -1
+        if not factorise(self.covariance, self.root):
+            self.refuse_covariance()
+        self.factorised = spread.version
+
+    @compiled
+    def select_root(self, count: int, out: Matrix) -> None:
+        """The root for `present` components takes their columns of the whole root, and not a block of it."""
+        size = self.part.size
+        for i in range(size):
+            if count == size:
+                assign(out[i], self.root[i])
+            else:
+                for k in range(count):
+                    self.rows[i, k] = self.root[i, self.present[k]]
+        if count < size:
+            for k in range(count):
+                fill(out[k], 0.0)
+            absorb(out, self.rows, count)
+
+    @interpreted
+    def refuse_covariance(self) -> None:
+        negative = (self.covariance.diagonal() < 0).any()
+        fault = "has a negative variance" if negative else "is not symmetric and positive semidefinite"
+        raise ModelError(f"{self.part.spread.label} {fault}:\n{self.covariance}\nexpected a covariance matrix")
+
+    @interpreted
+    def refuse_infinite_variance(self) -> None:
+        raise ModelError(f"the noise of {self.part.name} has no finite variance; use ParticleFilter")
+
+
+@compiled
+def _within(values: Matrix, lowest: float) -> bool:
+    flat, outside = values.reshape(values.size), 0
+    for i in range(len(flat)):
+        outside += not ((flat[i] >= lowest) & (flat[i] <= HUGE))
+    return outside == 0

@@ -1,0 +1,136 @@
+"""The pieces from which a user builds a `Model`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqbayes.errors import ModelError
+from seqbayes.model.noise import Noise
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An unknown with more to say than its prior.
+
+    `dims` names an array's dimensions and `coords` labels them; a scalar prior is repeated along them.
+    `bounds=(lower, upper)`, either of which may be `None`, clips a state and truncates a parameter's prior.
+    `period` makes it an angle.
+    """
+
+    prior: Any
+    _: KW_ONLY
+    dims: Any = ()
+    coords: Any = field(default_factory=dict)
+    units: str | None = None
+    bounds: tuple[Any, Any] | None = None
+    period: Any = None
+
+    def __post_init__(self) -> None:
+        coords = self.coords or {} if isinstance(self.coords, Mapping | None) else self.coords
+        dims = _names(self.dims or (coords if isinstance(coords, Mapping) else ()))
+        if not isinstance(coords, Mapping):
+            if len(dims) != 1:
+                raise ModelError("coords= must map the name of each dimension to its labels")
+            coords = {dims[0]: coords}
+        _settle(self, dims=dims, coords=dict(coords))
+        if self.bounds is not None and (len(self.bounds) != 2 or not np.all(np.less(*self.limits))):
+            raise ModelError(f"bounds= must be (lower, upper) with lower < upper, not {self.bounds}")
+        if self.period is not None:
+            _check_period(self.period)
+            if self.bounds is not None:
+                raise ModelError("an angle goes all the way round: give period= or bounds=, not both")
+
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        lower, upper = self.bounds or (None, None)
+        return -np.inf if lower is None else lower, np.inf if upper is None else upper
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """`matrix @ state + offset`, over the flattened state, in place of a function.
+
+    Each is a constant, a name, or a function of names.
+    """
+
+    matrix: Any
+    offset: Any = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Transition:
+    """How the state moves: `function` returns the state variables in their declared order.
+
+    If the function or the noise takes `dt`, it is applied once for each interval between rows. Otherwise it
+    is applied once for each `step`: a number, a duration such as `"15min"`, `"month"`, `"quarter"`, `"year"`,
+    or `"row"` for once a row. By default the step is the smallest spacing of a series' times.
+    """
+
+    function: Callable[..., Any] | Linear
+    noise: Noise | None = None
+    _: KW_ONLY
+    step: Any = None
+
+    def __post_init__(self) -> None:
+        _check_function_and_noise("Transition", self.function, self.noise)
+
+
+@dataclass(frozen=True, eq=False)
+class Sensor:
+    """How variables of the data, `names`, arise: `function` returns them in that order, without noise.
+
+    For particle methods `log_likelihood` may replace both function and noise; it gets its datum as `observed`.
+    `period` marks angles, by name or all at once. `dims` names the dimensions of one observation, which would
+    otherwise be taken for separate series.
+    """
+
+    names: Any
+    function: Callable[..., Any] | Linear | None = None
+    noise: Noise | None = None
+    _: KW_ONLY
+    log_likelihood: Callable[..., Any] | None = None
+    period: Any = None
+    dims: Any = ()
+
+    def __post_init__(self) -> None:
+        names = _names(self.names)
+        periods = self.period if isinstance(self.period, Mapping | None) else dict.fromkeys(names, self.period)
+        _settle(self, names=names, dims=_names(self.dims), period=dict(periods or {}))
+        if not names:
+            raise ModelError("a Sensor needs the name of at least one variable of the data")
+        for name, period in self.period.items():
+            if name not in names:
+                raise ModelError(f"period= names {name!r}, but the sensor observes {', '.join(names)}")
+            _check_period(period)
+        if self.log_likelihood is None:
+            _check_function_and_noise("Sensor", self.function or Linear(None), self.noise)
+        elif self.function is not None or self.noise is not None or self.period:
+            raise ModelError("a Sensor's log_likelihood= replaces its function, noise and period; drop those")
+        else:
+            _check_function_and_noise("Sensor", self.log_likelihood, None)
+
+
+def _settle(frozen: Any, **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    listed = tuple(names) if isinstance(names, Sequence | Mapping) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) for name in listed):
+        raise ModelError(f"expected a name or a list of names, not {names!r}")
+    return listed
+
+
+def _check_period(period: Any) -> None:
+    if np.asarray(period).dtype.kind not in "fiu" or not np.all(np.isfinite(period) & np.greater(period, 0)):
+        raise ModelError(f"period= must be a positive number, such as 360, not {period!r}")
+
+
+def _check_function_and_noise(owner: str, function: Any, noise: Any) -> None:
+    if not (callable(function) or isinstance(function, Linear)):
+        raise ModelError(f"a {owner} needs a function or sb.Linear(matrix), not {type(function).__name__}")
+    if not isinstance(noise, Noise | None):
+        raise ModelError(f"a {owner}'s noise must be one such as sb.Gaussian(sd=1), not {noise!r}")

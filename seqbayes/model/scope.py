@@ -1,0 +1,122 @@
+"""Giving functions their arguments by name."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from seqbayes.errors import ModelError
+from seqbayes.model.declarations import Linear
+from seqbayes.model.signatures import name_of, names_taken, parameters_of
+from seqbayes.tracing.arguments import CONSTANT, Argument
+from seqbayes.tracing.function import NO_RNG, Function, Probe
+from seqbayes.tracing.layout import Layout, Misshapen
+from seqbayes.tracing.symbols import UNKNOWN
+from seqbayes.tracing.vectorized import Vectorized
+
+_LARGEST_TRACED_MATRIX = 2_000  # entries that are not zero; past that, one matrix product is faster
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that one part of a model may ask for."""
+
+    arguments: dict[str, Argument]
+    probe: Probe
+    states: int
+    observed: tuple[str, ...]
+    available: tuple[Any, ...]
+
+    def including(self, **arguments: Argument) -> "Scope":
+        return replace(self, arguments=self.arguments | arguments)
+
+    def resolve(self, owner: str, name: str, default: Any = inspect.Parameter.empty) -> Argument:
+        if name in self.arguments:
+            return self.arguments[name]
+        if default is not inspect.Parameter.empty:
+            return Argument(CONSTANT, value=default)
+        if name in self.observed:
+            raise ModelError(f"{owner} asks for {name!r}, which is observed, and so is never an input")
+        known = list(dict.fromkeys([*self.arguments, *map(str, self.available)]))
+        guess = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1))
+        raise ModelError(f"{owner} asks for {name!r}, which is not among the known names: {', '.join(known)}.{guess}")
+
+    def positional(self, owner: str, given: Any) -> tuple[Callable[..., Any], list[Argument]]:
+        """A function, a name, or nested lists of numbers and names, as a call with arguments in order."""
+        if not callable(given):
+            names = sorted(names_taken(given))
+            arguments = [self.resolve(owner, name) for name in names]
+            return lambda *values: _substitute(given, dict(zip(names, values, strict=True))), arguments
+        parameters = parameters_of(given)
+        arguments = [self.resolve(owner, each.name, each.default) for each in parameters]
+        keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        if not keywords:
+            return given, arguments
+        split = len(parameters) - len(keywords)
+
+        def call(*values: Any) -> Any:
+            return given(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
+
+        return Vectorized(call) if isinstance(given, Vectorized) else call, arguments
+
+    def example(self, owner: str, given: Any) -> Any:
+        """What a function returns for typical arguments."""
+        call, arguments = self.positional(owner, given)
+        point = self.probe.points[:, :1], self.probe.row, NO_RNG
+        try:
+            if isinstance(call, Vectorized):
+                return call(*(each.for_all(*point) for each in arguments))
+            return call(*(next(iter(each.for_each(*point, 1))) for each in arguments))
+        except Exception as error:
+            raise ModelError(f"{owner} raised {type(error).__name__}: {error}") from error
+
+    def function(self, owner: str, given: Any, layout: Layout) -> Function:
+        """Bind a function, a `Linear`, or a setting."""
+        if isinstance(given, Linear):
+            return self._linear(owner, given, layout)
+        label = owner if not callable(given) or name_of(given) == "<lambda>" else f"{owner} `{name_of(given)}`"
+        call, arguments = self.positional(label, given)
+        if callable(given) or any(argument.source != CONSTANT for argument in arguments):
+            return Function.of(label, call, arguments, layout, self.probe)
+        try:
+            return Function.constant(label, layout.flatten(call(*(each.value for each in arguments))))
+        except Misshapen as error:
+            raise ModelError(f"{label} is {error}") from None
+
+    def _linear(self, owner: str, linear: Linear, layout: Layout) -> Function:
+        if not self.states:
+            raise ModelError(f"{owner} is Linear, which acts on the state, but the model has none; use a function")
+        layouts = {
+            "matrix": Layout({"matrix": (layout.size, self.states)}),
+            "offset": Layout(layout.shapes, broadcast=True),
+        }
+        labels = {key: f"the {key} of {owner}" for key in layouts}
+        bound = [self.function(labels[key], getattr(linear, key), layouts[key]) for key in layouts]
+        state = Argument(UNKNOWN, 0, (self.states,))
+        if not any(each.arguments or each.random for each in bound):
+            matrix, offset = (each(*self.probe)[:, 0] for each in bound)
+            matrix = matrix.reshape(layout.size, -1)
+            if np.count_nonzero(matrix) > _LARGEST_TRACED_MATRIX or matrix.size > 10 * _LARGEST_TRACED_MATRIX:
+                product = Vectorized(lambda x: matrix @ x + offset[:, None])
+                function = Function.of(owner, product, [state], layout, self.probe)
+                function.matrix = matrix
+                return function
+        (matrix_of, matrix_takes), (offset_of, offset_takes) = (
+            self.positional(labels[key], getattr(linear, key)) for key in layouts
+        )
+        matrix_layout, offset_layout = layouts.values()
+
+        def apply(x: Any, *values: Any) -> Any:
+            matrix = matrix_layout.flatten(matrix_of(*values[: len(matrix_takes)]))
+            return matrix.reshape(-1, len(x)) @ x + offset_layout.flatten(offset_of(*values[len(matrix_takes) :]))
+
+        return Function.of(owner, apply, [state, *matrix_takes, *offset_takes], layout, self.probe)
+
+
+def _substitute(setting: Any, values: dict[str, Any]) -> Any:
+    if isinstance(setting, str):
+        return values[setting]
+    return [_substitute(each, values) for each in setting] if values and isinstance(setting, list | tuple) else setting

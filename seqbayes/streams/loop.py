@@ -1,0 +1,60 @@
+"""The one time loop. It runs compiled for a filter whose steps are, and as plain Python for any other."""
+
+from typing import Any
+
+from seqbayes.filters.report import Report
+from seqbayes.kernels.compiled import Indices, compiled, compiled_for_structs, duplicate
+from seqbayes.kernels.random import Random
+from seqbayes.model.bound import BoundModel
+from seqbayes.streams.clock import Clock
+from seqbayes.streams.table import Table
+
+
+@compiled_for_structs
+def filter_rows(
+    steps: Any,
+    belief: Any,
+    spare: Any,
+    rng: Random,
+    spare_rng: Random,
+    clock: Clock,
+    model: BoundModel,
+    table: Table,
+    indices: Indices,
+    out: Report,
+) -> Any:
+    """Carry one series' belief through these rows. The spares serve rows that must leave it untouched."""
+    row = model.row
+    for index in indices:
+        out.index = index
+        out.observed = observed = table.load(index, model)
+        passing = clock.passes_by(table, index, observed)
+        current, draws = (duplicate(belief, spare), spare_rng) if passing else (belief, rng)
+
+        count = clock.steps_to(table, index, model)
+        for step in range(count):
+            clock.depart(row, step, count)
+            current = steps.predict(current, model, row, row.y if step == count - 1 else row.nothing, draws)
+        if out.predicted.shape[1]:
+            steps.forecast(current, model, row, out)
+        log_likelihood = 0.0
+        if observed:
+            current, log_likelihood = steps.update(current, model, row, row.y, draws)
+        steps.report(current, model, out)
+        out.finish_row(row, log_likelihood)
+
+        if not passing:
+            belief = current
+            clock.arrive(table, index)
+    return belief
+
+
+@compiled
+def rows_before_start(clock: Clock, model: BoundModel, table: Table, indices: Indices, out: Report) -> int:
+    """How many rows pass by before the one at which a series' prior holds."""
+    for skipped in range(len(indices)):
+        out.index = index = indices[skipped]
+        if not clock.passes_by(table, index, table.load(index, model)):
+            return skipped
+        clock.see(table, index)
+    return len(indices)

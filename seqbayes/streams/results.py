@@ -1,0 +1,111 @@
+"""A report's flat arrays as a Dataset on the data's own coordinates."""
+
+import json
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from seqbayes.errors import ModelError, SeqbayesError
+from seqbayes.filters.protocol import Filter
+from seqbayes.filters.report import KEEPABLE, QUANTILES, Report
+from seqbayes.model.bound import BoundModel
+from seqbayes.model.noise import OWN_LIKELIHOOD
+from seqbayes.streams.observations import Observations
+from seqbayes.version import __version__
+
+MOST_COVARIED = 32  # unknowns for which the covariance is kept unasked
+
+
+class Field(NamedTuple):
+    """One variable of a result: `values` has the rows first, and then its own `dims`."""
+
+    name: str
+    dims: tuple[Hashable, ...]
+    values: Any
+    units: str | None = None
+
+
+def what_to_keep(keep: Collection[str] | None, unknowns: int) -> tuple[str, ...]:
+    if keep is None:
+        return ("sd", "predicted", *["covariance"] * (unknowns <= MOST_COVARIED))
+    keep = (keep,) if isinstance(keep, str) else tuple(keep)
+    for name in (name for name in keep if name not in KEEPABLE):
+        raise SeqbayesError(f"keep= has no {name!r}; choose from {', '.join(KEEPABLE)}")
+    return keep
+
+
+def fields(model: BoundModel, out: Report, keep: Collection[str]) -> Iterator[Field]:
+    rows = len(out.means)
+    for unknown in model.space.unknowns:
+        name, dims, units, shape = unknown.name, unknown.dims, unknown.variable.units, (rows, *unknown.shape)
+        yield Field(name, dims, out.means[:, unknown.slots].reshape(shape), units)
+        if "sd" in keep:
+            yield Field(f"{name}_sd", dims, out.sds[:, unknown.slots].reshape(shape), units)
+        if "quantiles" in keep:
+            yield Field(f"{name}_quantiles", (*dims, "quantile"), out.quantiles[:, unknown.slots].reshape(*shape, -1), units)
+        if out.members.size:
+            yield Field(f"{name}_members", (*dims, "member"), out.members[:, unknown.slots].reshape(*shape, -1), units)
+    if out.members.size:
+        yield Field("weight", ("member",), out.weights)
+    if "covariance" in keep:
+        yield Field("covariance", ("unknown", "unknown_2"), out.covariances)
+    yield Field("log_likelihood", (), out.log_likelihoods)
+    for sensor in model.sensors if "predicted" in keep else ():
+        start = sensor.first
+        for name in sensor.layout.shapes if sensor.family != OWN_LIKELIHOOD else ():
+            column = model.schema.observed[name]
+            for suffix, values in (("predicted", out.predicted), ("predicted_sd", out.predicted_sds)):
+                own = values[:, start : start + column.size].reshape(rows, *column.shape)
+                yield Field(f"{name}_{suffix}", column.dims, own, column.units)
+            start += column.size
+    for number, name in enumerate(out.health_names):
+        yield Field(name, (), out.healths[:, number])
+    if out.failures.any():
+        yield Field("failed", (), out.failures)
+
+
+def check_names(fields: Iterator[Field], taken: Collection[Hashable]) -> None:
+    seen = {*taken, "unknown", "unknown_2"}
+    for field in fields:
+        if field.name in seen:
+            raise ModelError(f"the result would have two variables called {field.name!r}; rename the model's")
+        seen.add(field.name)
+
+
+def to_dataset(fields: Iterator[Field], model: BoundModel, observations: Observations, attrs: dict[str, Any]) -> xr.Dataset:
+    grid, order = observations.grid, observations.order
+    axes = [list(grid).index(dim) for dim in order]
+    variables = {}
+    for name, dims, values, units in fields:
+        values = values.reshape((*grid.values(), *values.shape[1:]))
+        values = values.transpose([*axes, *range(len(axes), values.ndim)])
+        variables[name] = xr.Variable((*order, *dims), values, {"units": units} if units else None, fastpath=True)
+
+    dims_used = {dim for variable in variables.values() for dim in variable.dims}
+    data, series = observations.data, observations.series
+    kept = [name for name in data.coords if set(data.variables[name].dims) <= dims_used and name not in variables]
+    coords = {name: data.variables[name] for name in (*kept, *[series] * (series is not None))}
+    indexes = {name: index for name, index in data.xindexes.items() if name in coords}
+    added: dict[Hashable, Any] = {
+        name: labels for unknown in model.space.unknowns for name, labels in unknown.variable.coords.items()
+    }
+    if "unknown" in dims_used:
+        added["unknown"] = added["unknown_2"] = np.array(model.space.labels, object)
+    if "quantile" in dims_used:
+        added["quantile"] = QUANTILES
+    result = xr.Dataset(variables, xr.Coordinates(coords, indexes), attrs)
+    result = result.assign_coords({name: labels for name, labels in added.items() if name not in coords})
+    if series is not None and series not in indexes and result.variables[series].ndim == 1:
+        result = result.set_xindex(series)
+    return result
+
+
+def provenance(method: Filter, model: BoundModel, seed: int) -> dict[str, Any]:
+    """Attributes that NetCDF and Zarr can both hold."""
+    settings = json.dumps(method.settings, default=lambda value: getattr(value, "tolist", value.__repr__)())
+    attrs: dict[str, Any] = {"method": type(method).__name__, "settings": settings}
+    if method.random:
+        attrs["seed"] = seed if seed < 2**63 else str(seed)
+    return attrs | {"seqbayes_version": __version__, "functions": json.dumps(model.routes)}

@@ -1,0 +1,174 @@
+"""Times of any kind as numbers, and the step that their spacing implies."""
+
+import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from seqbayes.errors import DataError, ModelError
+from seqbayes.kernels.compiled import Indices, Matrix, Vector
+from seqbayes.model.model import Model
+
+STATIC, CONTINUOUS, EVERY_ROW, FIXED, CALENDAR = range(5)
+TOLERANCE = 1e-6
+
+_DAY = 86_400.0
+_SECONDS = {"second": 1.0, "minute": 60.0, "hour": 3_600.0, "day": _DAY, "week": 7 * _DAY}
+_SECONDS |= {"month": 365.25 / 12 * _DAY, "year": 365.25 * _DAY}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_EPOCH = "seconds since 1970-01-01"
+
+
+class Pace(NamedTuple):
+    """How often the transition is applied."""
+
+    kind: int
+    step: float = 0.0  # in ticks if FIXED, in months if CALENDAR; zero until a spacing has been seen
+
+
+class Timeline:
+    """`ticks` splits each time into a whole and a fractional part, so that differences keep all their digits.
+
+    A tick is a second on a date-time axis, and the axis's own unit on a numeric one.
+    """
+
+    def __init__(self, values: Any, model: Model, name: str = "time") -> None:
+        self.values, self.model, self.name = _plain(values), model, name
+        self.ticks = _ticks(self.values, name)
+        self.dated = self.values.dtype.kind in "MmO"
+        self.unit = _seconds(model.time_unit, "time_unit") if self.dated else 1.0
+        """Ticks in one unit of `t`."""
+        self.rounding = float(np.finfo(self.values.dtype).eps) if self.values.dtype.kind == "f" else 0.0
+        """Relative to a time's size."""
+
+    @cached_property
+    def start(self) -> "Timeline | None":
+        """Where the model says that its prior holds."""
+        start = self.model.start
+        if start is None:
+            return None
+        if self.dated == isinstance(start, int | float | np.integer | np.floating) and not isinstance(start, np.timedelta64):
+            kind = "dates or durations" if self.dated else "numbers"
+            raise ModelError(f"start={start!r} does not suit {self.name}, which holds {kind}")
+        try:
+            if self.values.dtype.kind == "O" and not hasattr(start, "calendar"):
+                fields = pd.Timestamp(start).timetuple()[:6]
+                start = self.values[0].replace(**dict(zip(_FIELDS, fields, strict=True)), microsecond=0)
+            elif self.values.dtype.kind in "Mm":
+                start = (pd.Timestamp if self.values.dtype.kind == "M" else pd.Timedelta)(start)
+            return Timeline([start], self.model, "start=")
+        except ValueError as error:
+            raise ModelError(f"start={start!r} is no time: {error}") from None
+
+    @cached_property
+    def months(self) -> Vector:
+        """Counted from January 1970."""
+        if self.values.dtype.kind == "O":
+            return np.array([12.0 * (time.year - 1970) + time.month - 1 for time in self.values])
+        return self.values.astype("datetime64[M]").astype(float)
+
+    @cached_property
+    def declared_pace(self) -> Pace:
+        transition = self.model.transition
+        if transition is None or "dt" in self.model.transition_names:
+            return Pace(STATIC if transition is None else CONTINUOUS)
+        step = transition.step
+        if step is None or (isinstance(step, str) and step == "row"):
+            return Pace(FIXED if step is None else EVERY_ROW)
+        if isinstance(step, int | float | np.integer | np.floating) and not isinstance(step, np.timedelta64):
+            if not 0 < step < np.inf:
+                raise ModelError(f"step= must be positive, not {step!r}")
+            return Pace(FIXED, step * self.unit)
+        if not self.dated:
+            raise ModelError(f"step={step!r} needs dates, but {self.name} holds numbers; give a number or 'row'")
+        if step in _MONTHS and self.values.dtype.kind != "m":
+            return Pace(CALENDAR, _MONTHS[step])
+        return Pace(FIXED, _seconds(step, "step"))
+
+    def pace(self, rows: Indices) -> Pace:
+        """For one series, whose times are at these positions."""
+        if self.declared_pace != Pace(FIXED):
+            return self.declared_pace
+        if self.start is not None and not np.ptp(self.ticks[rows], axis=0).any():
+            return Timeline(np.append(self.start.values, self.values[rows[0]]), self.model)._implied(np.arange(2))
+        return self._implied(rows)
+
+    def _implied(self, rows: Indices) -> Pace:
+        differences = np.diff(self.ticks.take(rows, axis=0), axis=0)
+        gaps = differences[:, 0] + differences[:, 1]
+        positive = gaps[gaps > 0]
+        if not len(positive):
+            return Pace(FIXED)
+        step = float(positive.min())
+        if self.values.dtype.kind in "MO" and step >= 26 * _DAY:
+            months = np.diff(self.months[rows])[gaps > 0]
+            days, days_left = self._days[:, rows]
+            same_day = np.ptp(days) == 0 or np.ptp(days_left) == 0
+            # Mid-month stamps and last trading days wander a little.
+            near = min(np.ptp(days), np.ptp(days_left)) <= 4 and (positive % step).any()
+            if months.all() and (same_day or near):
+                return Pace(CALENDAR, float(months.min()))
+        return Pace(FIXED, step)
+
+    @cached_property
+    def _days(self) -> Matrix:
+        """Each time's day of the month, and how many the month has left."""
+        if self.values.dtype.kind == "O":
+            return np.transpose([(time.day, time.daysinmonth - time.day) for time in self.values])
+        index = pd.DatetimeIndex(self.values)
+        return np.array([index.day, index.days_in_month - index.day])
+
+    def describe(self, position: int) -> str:
+        value = self.values[position]
+        return str(pd.Timestamp(value) if self.values.dtype.kind == "M" else value)
+
+
+_FIELDS = ("year", "month", "day", "hour", "minute", "second")
+
+
+def _plain(values: Any) -> Any:
+    """Times as one NumPy array; zones become naive UTC, and only cftime dates stay objects."""
+    values = np.asarray(values)
+    first = values.flat[0] if values.size and values.dtype.kind == "O" else None
+    if isinstance(first, datetime.date):
+        return pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
+    if isinstance(first, pd.Period):
+        return pd.PeriodIndex(values).to_timestamp().to_numpy()
+    return pd.to_timedelta(values).to_numpy() if isinstance(first, datetime.timedelta) else values
+
+
+def _ticks(values: Any, name: str) -> Matrix:
+    kind, ticks = values.dtype.kind, np.zeros((len(values), 2))
+    if kind in "Mm":
+        seconds = values.astype(f"{kind}8[s]")
+        ticks[:, 0], ticks[:, 1] = seconds.astype(np.int64), (values - seconds) / np.timedelta64(1, "s")
+    elif kind in "iu":
+        ticks[:, 0] = values
+        ticks[:, 1] = (values - ticks[:, 0].astype(values.dtype)).astype(np.int64)
+    elif kind == "f":
+        ticks[:, 0] = values
+    elif all(hasattr(time, "calendar") for time in values):
+        import cftime
+
+        ticks[:, 0] = cftime.date2num(values, _EPOCH, values[0].calendar)
+    else:
+        raise DataError(f"{name} must hold numbers, dates or durations, not {values[0]!r}; see sb.open_observations")
+    if not np.isfinite(ticks).all():
+        position = np.flatnonzero(~np.isfinite(ticks).all(axis=1))[0]
+        raise DataError(f"{name} is {values[position]} at position {position}; every row needs a time")
+    return ticks
+
+
+def _seconds(duration: Any, setting: str) -> float:
+    if isinstance(duration, str) and (named := _SECONDS.get(duration.removesuffix("s"))):
+        return named
+    try:
+        if isinstance(duration, str | datetime.timedelta | np.timedelta64):
+            counted = f"1{duration}" if isinstance(duration, str) and duration[:1].isalpha() else duration
+            if (seconds := pd.Timedelta(counted) / pd.Timedelta(1, "s")) > 0:
+                return float(seconds)
+    except ValueError:
+        pass
+    raise ModelError(f"{setting}={duration!r} is no duration; use one of {', '.join(_SECONDS)}, or one such as '15min'")

@@ -1,0 +1,206 @@
+"""A user's function, evaluated at many points by the fastest route that keeps its meaning."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import is_jitted
+
+from seqbayes.errors import ModelError, SeqbayesError
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.vectors import fill
+from seqbayes.tracing import analysis
+from seqbayes.tracing.arguments import RNG, Argument
+from seqbayes.tracing.layout import Layout, Misshapen
+from seqbayes.tracing.namespace import accepting_symbols, draws_random_numbers
+from seqbayes.tracing.native import Native, with_python_errors
+from seqbayes.tracing.symbols import ROW, UNKNOWN, Graph, Symbol, Untraceable
+from seqbayes.tracing.tape import Tape
+from seqbayes.tracing.vectorized import Vectorized
+
+ROUTES = ("constant", "traced", "njit", "vectorized", "point by point")
+CONSTANT, TRACED, NJIT, VECTORIZED, POINTWISE = range(len(ROUTES))
+
+NO_RNG = Random(np.random.SeedSequence(0))  # for calls that draw nothing
+_NO_TAPE, _NO_NATIVE = Tape([]), Native.__new__(Native)
+
+
+class Probe(NamedTuple):
+    """Plausible arguments, on which a faster route is checked against plain calls."""
+
+    points: Matrix
+    row: Vector
+
+
+class Function(Struct):
+    """Maps `points` (unknowns × count) and a row's values to `out` (size × count).
+
+    Made by `constant`, `traced` or `of`.
+    """
+
+    route: int
+    size: int
+    shared: bool  # the same for all points, and so held in `value`
+    value: Matrix  # size × 1
+    fresh: bool  # whether `value` and the tape hold what follows from `seen`
+    version: int  # counts the changes of `value`
+    tape: Tape
+    native: Native
+    row_slots: Indices
+    seen: Vector  # the row's values when last asked
+    label: str
+    random: bool
+    outputs: list[Any] | None  # symbols, if it was traced
+    matrix: Any = None  # its derivatives, if it was declared linear and is too large to trace
+    arguments: list[Argument]
+    layout: Layout
+    call: Callable[..., Any]
+
+    def __init__(self, label: str, route: int, size: int, arguments: list[Argument]) -> None:
+        self.label, self.route, self.size, self.arguments = label, route, size, arguments
+        self.tape, self.native, self.outputs, self.random = _NO_TAPE, _NO_NATIVE, None, False
+        self.row_slots = np.array([slot for each in arguments if each.source == ROW for slot in each.slots])
+        self.seen, self.value = np.full(len(self.row_slots), np.nan), np.empty((size, 1))
+
+    @classmethod
+    def constant(cls, label: str, value: Any) -> "Function":
+        self = cls(label, CONSTANT, np.size(value), [])
+        self.value, self.shared, self.fresh, self.version = np.array(value).reshape(-1, 1), True, True, 1
+        return self
+
+    @classmethod
+    def traced(cls, label: str, outputs: list[Any], arguments: list[Argument]) -> "Function":
+        if not any(type(output) is Symbol for output in outputs):
+            return cls.constant(label, outputs)
+        self = cls(label, TRACED, len(outputs), arguments)
+        self.outputs, self.tape = outputs, Tape(outputs)
+        self.shared = not any(map(analysis.varies, outputs))
+        return self
+
+    @classmethod
+    def of(cls, label: str, function: Any, arguments: list[Argument], layout: Layout, probe: Probe) -> "Function":
+        """`function` takes the `arguments` in order, and returns what `layout` describes."""
+        together = isinstance(function, Vectorized)
+        self = cls(label, VECTORIZED if together else POINTWISE, layout.size, arguments)
+        self.layout, self.call = layout, with_python_errors(function) if is_jitted(function) else function
+        self.random = any(each.source == RNG for each in arguments) or draws_random_numbers(function)
+        self.shared = not self.random and not any(each.source == UNKNOWN for each in arguments)
+        with np.errstate(all="ignore"):
+            if together:
+                self._check_points_are_independent(probe)
+                return self
+            # Whatever goes wrong here happens again in a plain call, which can say when and where.
+            with contextlib.suppress(Untraceable, Exception):
+                return self._trace(function, probe)
+            if is_jitted(function):
+                with contextlib.suppress(Exception):
+                    example = function(*(next(iter(each.for_each(*probe, NO_RNG, 1))) for each in arguments))
+                    self.native, self.route = Native(function, arguments, layout, example), NJIT
+        return self
+
+    def __call__(self, points: Matrix, row: Vector, rng: Random = NO_RNG) -> Matrix:
+        out = np.empty((self.size, points.shape[1]))
+        self.evaluate(np.ascontiguousarray(points, float), row, rng, out)
+        return out
+
+    @property
+    def affine(self) -> bool | None:
+        """`None` where only calls could tell."""
+        if self.shared or self.matrix is not None:
+            return True
+        return (None if self.outputs is None else analysis.is_affine(self.outputs))
+
+    def unknowns_read(self) -> list[frozenset[int]]:
+        """For each output, the unknowns that it may depend on."""
+        if self.outputs is not None:
+            return analysis.unknowns_read(self.outputs)
+        taken = (each.slots for each in self.arguments if each.source == UNKNOWN)
+        return [frozenset().union(*taken)] * self.size
+
+    def jacobian(self, unknowns: int) -> "Function":
+        """The exact derivatives of a traced or shared function, size × unknowns, flattened."""
+        if self.matrix is not None:
+            return Function.constant(self.label, np.pad(self.matrix, [(0, 0), (0, unknowns - self.matrix.shape[1])]))
+        derivatives = analysis.jacobian(self.outputs or [0.0] * self.size, unknowns)
+        return Function.traced(f"the derivative of {self.label}", derivatives, self.arguments)
+
+    @compiled
+    def evaluate(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
+        """Fill `out`, which for a shared function may be its own `value`."""
+        new_row = not self.fresh
+        for k in range(len(self.seen)):
+            if self.seen[k] != row[self.row_slots[k]]:
+                self.seen[k], new_row = row[self.row_slots[k]], True
+        if new_row or not self.shared:
+            self.fresh = False  # in case it raises
+            target = self.value if self.shared else out
+            if self.route == TRACED:
+                self.tape.play(points, row, new_row, target)
+            elif self.route != NJIT or not self.native.play(points, row, target):
+                self.call_python(points, row, rng, target)
+            self.fresh, self.version = True, self.version + 1
+        if self.shared and out is not self.value:
+            for k in range(self.size):
+                fill(out[k], self.value[k, 0])
+
+    @interpreted
+    def call_python(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
+        count = out.shape[1]
+        if points.shape[1] != count:
+            points = points[:, :count]
+        try:
+            if self.route == VECTORIZED:
+                result = self.call(*[each.for_all(points, row, rng) for each in self.arguments])
+                out[:] = self.layout.flatten(result, () if self.shared else (count,)).reshape(self.size, -1)
+            else:
+                columns = [each.for_each(points, row, rng, count) for each in self.arguments]
+                results = map(self.call, *columns) if columns else (self.call() for _ in range(count))
+                # A function may fill and return the same array every time.
+                out[:] = self.layout.stack([r if type(r) is tuple else copy.copy(r) for r in results])
+        except Misshapen as error:
+            raise ModelError(f"{self.label} returned {error}") from None
+        except SeqbayesError:
+            raise
+        except Exception as error:
+            raise ModelError(f"{self.label} raised {type(error).__name__}: {error}") from error
+
+    def _trace(self, function: Any, probe: Probe) -> "Function":
+        if self.random:
+            raise Untraceable
+        graph, symbolic = Graph(), accepting_symbols(function)
+
+        def run() -> list[Any]:
+            result = self.layout.flatten(symbolic(*[each.symbolic(graph) for each in self.arguments]))
+            return [each if type(each) is Symbol else float(each) for each in result]
+
+        traced = Function.traced(self.label, graph.follow_every_path(run), self.arguments)
+        plain = Function(self.label, POINTWISE, self.size, self.arguments)
+        plain.layout, plain.call = self.layout, getattr(function, "py_func", function)
+        expected = plain(*probe)
+        if not _agree(traced(*probe), expected):
+            self.random = not _agree(plain(*probe), expected)
+            self.shared &= not self.random
+            raise Untraceable
+        traced.layout, traced.call = plain.layout, plain.call
+        return traced
+
+    def _check_points_are_independent(self, probe: Probe) -> None:
+        if self.random or self.shared:
+            return
+        try:
+            together, alone = self(*probe), self(probe.points[:, -1:], probe.row)
+        except ModelError:
+            return
+        if not _agree(together[:, -1:], alone, tolerance=1e-2) and _agree(together, self(*probe)):
+            raise ModelError(
+                f"{self.label} is declared vectorized, but its value at one point depends on the other points; "
+                "keep the last axis out of any sum, norm or test, or drop sb.vectorized"
+            )
+
+
+def _agree(a: Matrix, b: Matrix, tolerance: float = 1e-7) -> bool:
+    close = (a == b) | (abs(a - b) <= tolerance * np.minimum(abs(a), abs(b)))
+    return bool(close.all() or (close | (np.isnan(a) & np.isnan(b))).all())

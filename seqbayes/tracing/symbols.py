@@ -1,0 +1,305 @@
+"""Symbolic numbers, which record the arithmetic that a function does with them.
+
+Whatever they cannot represent exactly they refuse, and the function then runs as Python.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from seqbayes.kernels.compiled import ufunc_loop
+
+MOST_OPERATIONS = 60_000
+MOST_PATHS = 64
+
+UNKNOWN, ROW, WHERE = "unknown", "row", "where"
+
+# Array functions that do to an array of objects just what they do to floats. Others, such as `nan_to_num`,
+# quietly do something else, so they get floats or nothing.
+_STRUCTURAL = {
+    getattr(np, name)
+    for name in (
+        "append", "array_split", "atleast_1d", "atleast_2d", "average", "block", "broadcast_arrays",
+        "broadcast_to", "column_stack", "concatenate", "copy", "cross", "cumprod", "cumsum", "delete", "diag",
+        "diagonal", "diff", "dot", "einsum", "empty_like", "expand_dims", "flip", "full_like", "hstack", "inner",
+        "kron", "max", "mean", "min", "moveaxis", "ndim", "ones_like", "outer", "polyval", "prod", "ravel",
+        "repeat", "reshape", "roll", "shape", "size", "split", "squeeze", "stack", "sum", "swapaxes", "take",
+        "tensordot", "tile", "trace", "transpose", "tril", "triu", "vstack", "zeros_like",
+    )
+} | {np.linalg.norm}  # fmt: skip
+
+_COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal}
+
+
+class Untraceable(BaseException):
+    """Not an `Exception`, so that a function's own handlers let it pass."""
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise Untraceable
+
+
+class Symbol:
+    """One number of a computation: an `operation` on `operands`, which are symbols or floats."""
+
+    __slots__ = ("boolean", "graph", "number", "operands", "operation", "varies")
+    shape, ndim, size = (), 0, 1
+
+    def __init__(self, graph: "Graph", operation: Any, operands: tuple[Any, ...], varies: bool) -> None:
+        self.graph, self.operation, self.operands = graph, operation, operands
+        self.varies = varies  # from point to point, rather than only from row to row
+        self.number = len(graph.symbols)
+        self.boolean = operation in _COMPARISONS
+
+    def __bool__(self) -> bool:
+        return self.graph.decide(self if self.boolean else apply(np.not_equal, self, 0.0))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and all(isinstance(each, _NUMBERS) for each in operands):
+            return apply(ufunc, *operands)
+        if ufunc is np.matmul and not options:
+            return _as_symbols(np.matmul(*map(_as_objects, operands)))
+        if ufunc.signature or ufunc.nout != 1 or options.get("dtype") not in (None, object):
+            raise Untraceable
+        if ufunc is np.add and method != "__call__":  # a sum counts booleans, where + would be `or`
+            operands = (_each(np.float64)(_as_objects(operands[0])), *operands[1:])
+        if "out" in options:
+            options["out"] = tuple(_as_objects(out) if is_symbolic(out) else _refuse() for out in options["out"])
+        return _as_symbols(getattr(_each(ufunc), method)(*map(_as_objects, operands), **options))
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if function in _ARRAY_FUNCTIONS:
+            return _as_symbols(_ARRAY_FUNCTIONS[function](*arguments, **options))
+        if function not in _STRUCTURAL:
+            arguments = [np.array(each, float) if is_symbolic(each) else each for each in arguments]
+        return _as_symbols(np.empty(0).__array_function__(function, (np.ndarray,), arguments, options))
+
+    def __getattr__(self, name: str) -> Any:
+        # NumPy computes exp(objects) by calling each object's own `exp`.
+        ufunc = vars(np).get(name)
+        if isinstance(ufunc, np.ufunc):
+            return partial(apply, ufunc, self)
+        raise AttributeError(name)
+
+    __float__ = __int__ = __index__ = __complex__ = __hash__ = __reduce_ex__ = __repr__ = __round__ = _refuse
+
+
+class SymbolArray(np.ndarray):
+    """An array of objects on which NumPy's functions record, rather than compare and convert."""
+
+    __array_ufunc__: Any = Symbol.__array_ufunc__
+    __array_function__: Any = Symbol.__array_function__
+
+    def astype(self, dtype: Any, *rest: Any, **options: Any) -> Any:
+        if dtype in FLOATS:
+            return _as_symbols(_each(np.float64)(_as_objects(self)))
+        return np.asarray(self).astype(dtype, *rest, **options)
+
+
+FLOATS = (float, np.float64, "float", "float64")
+_NUMBERS = (Symbol, float, int, np.floating, np.integer, np.bool_)
+
+
+class Graph:
+    """The symbols of one function, each distinct computation once, operands before their results."""
+
+    def __init__(self) -> None:
+        self.symbols: dict[tuple[Any, ...], Symbol] = {}
+        self.budget = math.inf
+        self.decisions: dict[int, tuple[Symbol, bool]] = {}
+
+    def leaves(self, kind: str, start: int, shape: tuple[int, ...]) -> Any:
+        """Symbols for the unknowns, or the row's values, that begin at `start`."""
+        slots = range(start, start + math.prod(shape))
+        leaves = [self.record(kind, (slot,), kind == UNKNOWN) for slot in slots]
+        return _as_symbols(np.fromiter(leaves, object).reshape(shape)) if shape else leaves[0]
+
+    def record(self, operation: Any, operands: tuple[Any, ...], varies: bool) -> Symbol:
+        self.budget -= 1
+        if self.budget < 0:
+            raise Untraceable
+        key = (operation, *[each.number if type(each) is Symbol else repr(each) for each in operands])
+        if key not in self.symbols:
+            self.symbols[key] = Symbol(self, operation, operands, varies)
+        return self.symbols[key]
+
+    def decide(self, condition: Symbol) -> bool:
+        """Which way the path being followed goes at a branch."""
+        if len(self.decisions) >= MOST_PATHS:
+            raise Untraceable
+        return self.decisions.setdefault(condition.number, (condition, True))[1]
+
+    def follow_every_path(self, run: Callable[[], list[Any]]) -> list[Any]:
+        """Call `run` once for each way through its branches, and join the results with `where`."""
+        paths = 0
+
+        def follow(fixed: dict[int, tuple[Symbol, bool]]) -> list[Any]:
+            nonlocal paths
+            if (paths := paths + 1) > MOST_PATHS:
+                raise Untraceable
+            self.decisions = dict(fixed)
+            results, taken = run(), list(self.decisions.items())
+            for depth in reversed(range(len(fixed), len(taken))):
+                number, (condition, _) = taken[depth]
+                otherwise = follow(dict(taken[:depth]) | {number: (condition, False)})
+                results = [_where(condition, *pair) for pair in zip(results, otherwise, strict=True)]
+            return results
+
+        self.budget = MOST_OPERATIONS
+        results = follow({})
+        self.budget = math.inf
+        return results
+
+
+def apply(operation: Any, *operands: Any) -> Any:
+    """One elementwise operation on symbols and numbers."""
+    symbols = [each for each in operands if type(each) is Symbol]
+    if not symbols:
+        return operation(*operands)
+    if len(symbols) < len(operands):
+        if not all(isinstance(each, _NUMBERS) for each in operands):
+            raise Untraceable
+        all_boolean = all(isinstance(each, bool | np.bool_) for each in operands if type(each) is not Symbol)
+        operands = tuple([each if type(each) is Symbol else float(each) for each in operands])
+    else:
+        all_boolean = True
+    if all_boolean and symbols[0].boolean and all(symbol.boolean for symbol in symbols):
+        operation = _ON_BOOLEANS.get(operation) or _refuse()
+    if operation in _REWRITES and (rewritten := _REWRITES[operation](*operands)) is not None:
+        return rewritten
+    if operation not in _COMPARISONS and not (len(operands) <= 3 and ufunc_loop(operation)):
+        raise Untraceable
+    return symbols[0].graph.record(operation, operands, any([symbol.varies for symbol in symbols]))
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether this is, or holds, a symbol or an array of objects."""
+    if isinstance(value, list | tuple):
+        return any(map(is_symbolic, value))
+    return value.dtype == object if isinstance(value, np.ndarray) else type(value) is Symbol
+
+
+def _as_objects(value: Any) -> Any:
+    return np.asarray(value, object)
+
+
+def _as_symbols(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return value.view(SymbolArray) if value.ndim else value.item()
+    return type(value)(map(_as_symbols, value)) if isinstance(value, list | tuple) else value
+
+
+def _each(operation: Any) -> np.ufunc:
+    count, identity = getattr(operation, "nin", 1), getattr(operation, "identity", None)
+    return np.frompyfunc(partial(apply, operation), count, 1, identity=identity)
+
+
+def _where(condition: Any, yes: Any, no: Any) -> Any:
+    if type(condition) is not Symbol:
+        return yes if condition else no
+    truths = [getattr(each, "boolean", isinstance(each, bool | np.bool_)) for each in (yes, no)]
+    yes, no = (each if type(each) is Symbol else float(each) for each in (yes, no))
+    if yes is no or (type(yes) is type(no) is float and yes == no):
+        chosen = yes
+    else:
+        varies = any(type(each) is Symbol and each.varies for each in (condition, yes, no))
+        chosen = condition.graph.record(WHERE, (condition, yes, no), varies)
+    return _true(chosen) if all(truths) else chosen
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    a = a if a_min is None else np.maximum(a, a_min)
+    return a if a_max is None else np.minimum(a, a_max)
+
+
+def _interp(x: Any, xp: Any, fp: Any) -> Any:
+    if is_symbolic(xp) or not np.all(np.diff(xp) > 0):
+        raise Untraceable
+    result = fp[0]
+    for k in range(len(xp) - 1):
+        slope = (fp[k + 1] - fp[k]) / (xp[k + 1] - xp[k])
+        result = np.where(x < xp[k], result, slope * (x - xp[k]) + fp[k])
+    return np.where(x >= xp[-1], fp[-1], result)
+
+
+_ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.where: lambda *three: np.frompyfunc(_where, 3, 1)(*map(_as_objects, three)),
+    np.clip: _clip,
+    np.interp: _interp,
+}
+
+
+def _true(value: Any) -> Any:
+    return value if getattr(value, "boolean", False) else apply(np.not_equal, value, 0.0)
+
+
+def _number(value: Any) -> Any:
+    return value.graph.record(np.absolute, (value,), value.varies) if value.boolean else value
+
+
+def _is(value: Any, constant: float) -> bool:
+    return type(value) is float and value == constant
+
+
+def _product(a: Any, b: Any) -> Any:
+    for symbol, other in ((a, b), (b, a)):
+        if _is(other, 1):
+            return _number(symbol)
+        if _is(other, 0) and symbol.operation is UNKNOWN:  # which is never infinite or NaN
+            return 0.0
+    return None
+
+
+# Operations in terms of fewer or cheaper ones; `None` leaves the operation as it is.
+_REWRITES: dict[Any, Callable[..., Any]] = {
+    np.add: lambda a, b: _number(b) if _is(a, 0) else _number(a) if _is(b, 0) else None,
+    np.multiply: _product,
+    np.power: lambda a, b: _number(a) * a if _is(b, 2) else _number(a) if _is(b, 1) else None,
+    np.square: lambda a: a * a,
+    np.positive: lambda a: a,
+    np.conjugate: lambda a: a,
+    np.float64: _number,
+    np.degrees: lambda a: a * (180 / np.pi),
+    np.rad2deg: lambda a: a * (180 / np.pi),
+    np.radians: lambda a: a * (np.pi / 180),
+    np.deg2rad: lambda a: a * (np.pi / 180),
+    np.greater: lambda a, b: b < a,
+    np.greater_equal: lambda a, b: b <= a,
+    np.isnan: lambda a: a != a,
+    np.isfinite: lambda a: abs(a) < np.inf,
+    np.logical_not: lambda a: a == 0.0,
+    np.logical_and: lambda a, b: _where(a, _true(b), False),
+    np.logical_or: lambda a, b: _where(a, True, _true(b)),
+}
+
+# Between NumPy's booleans, arithmetic is logic.
+_ON_BOOLEANS: dict[Any, Any] = {
+    **{same: same for same in (np.logical_and, np.logical_or, np.logical_not, np.float64, *_COMPARISONS)},
+    **dict.fromkeys((np.bitwise_and, np.multiply, np.minimum), np.logical_and),
+    **dict.fromkeys((np.bitwise_or, np.add, np.maximum), np.logical_or),
+    np.invert: np.logical_not,
+    np.bitwise_xor: np.not_equal,
+}
+
+
+def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[..., Any]:
+    def operate(*operands: Any) -> Any:
+        operands = operands[::-1] if reflected else operands
+        direct = isinstance(operands[0], _NUMBERS) and isinstance(operands[-1], _NUMBERS)
+        return apply(ufunc, *operands) if direct else ufunc(*operands)
+
+    return operate
+
+
+for _name, _ufunc in {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
+    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+    "floor": np.floor, "ceil": np.ceil,
+}.items():  # fmt: skip
+    setattr(Symbol, f"__{_name}__", _operator(_ufunc, reflected=False))
+    setattr(Symbol, f"__r{_name}__", _operator(_ufunc, reflected=True))

@@ -1,0 +1,172 @@
+"""A traced function as a list of instructions, and the one compiled kernel that plays any such list.
+
+An instruction acts on a whole block of points, so that choosing it costs little and its loop vectorises.
+Anything beyond arithmetic calls NumPy's or SciPy's own loop, and so means exactly what it means in Python.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from seqbayes.kernels.compiled import (
+    IndexTable,
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    call_ufunc,
+    compiled,
+    span,
+    ufunc_loop,
+)
+from seqbayes.tracing.analysis import needed, varies
+from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Symbol
+
+_OWN = (
+    np.multiply, np.add, np.subtract, np.divide, np.negative, np.sqrt, np.hypot,
+    np.less, np.less_equal, np.equal, np.not_equal, WHERE,
+)  # fmt: skip
+MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(len(_OWN))
+UFUNC = len(_OWN)  # plus its number of operands
+_OPCODES = {operation: opcode for opcode, operation in enumerate(_OWN)}
+
+_CACHE_VALUES = 32_768  # registers should stay in a core's own cache
+
+
+class Tape(Struct):
+    """Instructions are (opcode, result, three operands, a ufunc's loop and data), on rows of `registers`."""
+
+    registers: Matrix
+    row_loads: IndexTable  # (register, slot)
+    row_code: IndexTable  # what depends on the row alone is done once, for one point,
+    broadcasts: Indices  # and then copied along these registers
+    point_loads: IndexTable
+    point_code: IndexTable
+    results: Indices
+    filled: int  # how far along the registers the current row's values have been copied
+
+    def __init__(self, outputs: list[Any]) -> None:
+        symbols = needed(outputs)
+        last_use = {each.number: symbol.number for symbol in symbols for each in _symbols(symbol.operands)}
+        last_use |= {output.number: -1 for output in _symbols(outputs)}
+        places: dict[Any, int] = {}
+        initial: list[float] = []
+        free: list[int] = []
+
+        def place(value: Any) -> int:
+            key = value.number if type(value) is Symbol else repr(value)
+            if key not in places:
+                places[key] = free.pop() if free and varies(value) else len(initial)
+                initial.extend([0.0 if type(value) is Symbol else value] * (places[key] == len(initial)))
+            return places[key]
+
+        loads: dict[str, list[tuple[int, int]]] = {ROW: [], UNKNOWN: []}
+        for leaf in (symbol for symbol in symbols if symbol.operation in loads):
+            loads[leaf.operation].append((place(leaf), leaf.operands[0]))
+        code: dict[bool, list[tuple[int, ...]]] = {False: [], True: []}
+        read_by_points = list(outputs)
+        for symbol in (symbol for symbol in symbols if symbol.operation not in loads):
+            operation, operands = symbol.operation, [place(each) for each in symbol.operands]
+            opcode = _OPCODES.get(operation, UFUNC + len(operands))
+            loop = ufunc_loop(operation) if opcode > UFUNC else None
+            code[symbol.varies].append((opcode, place(symbol), *(operands * 3)[:3], *(loop or (0, 0))))
+            if symbol.varies:
+                read_by_points += symbol.operands
+                spent = (each for each in symbol.operands if varies(each))
+                free += {place(each) for each in spent if last_use[each.number] == symbol.number}
+
+        self.results = np.array([place(output) for output in outputs])
+        self.broadcasts = np.array(list({place(each) for each in _symbols(read_by_points) if not each.varies}))
+        self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
+        self.row_code, self.point_code = (np.array(code[kind]).reshape(-1, 7) for kind in (False, True))
+        # An odd multiple of eight, so that the registers do not all compete for the same cache lines.
+        block = min(_CACHE_VALUES // max(len(initial), 1) // 16 * 16, 512) + 24 if loads[UNKNOWN] else 1
+        self.registers = np.array(initial, float)[:, None].repeat(block, axis=1)
+
+    @compiled
+    def play(self, points: Matrix, row: Vector, new_row: bool, out: Matrix) -> None:
+        registers, count = self.registers, out.shape[1]
+        block = min(registers.shape[1], count)
+        if new_row:
+            for k in range(len(self.row_loads)):
+                registers[self.row_loads[k, 0], 0] = row[self.row_loads[k, 1]]
+            _execute(self.row_code, registers, 1)
+            self.filled = 1
+        if self.filled < block:
+            for register in self.broadcasts:
+                for p in span(1, block):
+                    registers[register, p] = registers[register, 0]
+            self.filled = block
+        start = 0
+        while start < count:
+            size = min(block, count - start)
+            for k in range(len(self.point_loads)):
+                _move(points[self.point_loads[k, 1]], start, registers[self.point_loads[k, 0]], 0, size)
+            _execute(self.point_code, registers, size)
+            for k in range(len(out)):
+                _move(registers[self.results[k]], 0, out[k], start, size)
+            start += size
+
+
+def _symbols(values: Any) -> list[Symbol]:
+    return [value for value in values if type(value) is Symbol]
+
+
+@compiled
+def _move(source: Vector, start: int, target: Vector, to: int, size: int) -> None:
+    for p in span(0, size):
+        target[np.uint64(to) + p] = source[np.uint64(start) + p]
+
+
+@compiled
+def _execute(code: IndexTable, registers: Matrix, size: int) -> None:
+    for k in range(len(code)):
+        opcode = code[k, 0]
+        out, a, b = registers[code[k, 1]], registers[code[k, 2]], registers[code[k, 3]]
+        if opcode == MULTIPLY:
+            for p in range(size):
+                out[p] = a[p] * b[p]
+        elif opcode == ADD:
+            for p in range(size):
+                out[p] = a[p] + b[p]
+        elif opcode == SUBTRACT:
+            for p in range(size):
+                out[p] = a[p] - b[p]
+        elif opcode == DIVIDE:
+            for p in range(size):
+                out[p] = a[p] / b[p]
+        elif opcode == NEGATE:
+            for p in range(size):
+                out[p] = -a[p]
+        elif opcode == SQRT:
+            for p in range(size):
+                out[p] = math.sqrt(a[p])
+        elif opcode == HYPOT:
+            _hypot(a, b, out, size)
+        elif opcode <= UNEQUAL:
+            below, same = opcode <= AT_MOST, opcode != LESS
+            for p in range(size):
+                out[p] = ((below & (a[p] < b[p])) | (same & (a[p] == b[p]))) != (opcode == UNEQUAL)
+        elif opcode == CHOOSE:
+            c = registers[code[k, 4]]
+            for p in range(size):
+                out[p] = b[p] if a[p] != 0 else c[p]
+        elif opcode == UFUNC + 1:
+            call_ufunc(code[k, 5], code[k, 6], (a, out), size)
+        elif opcode == UFUNC + 2:
+            call_ufunc(code[k, 5], code[k, 6], (a, b, out), size)
+        else:
+            call_ufunc(code[k, 5], code[k, 6], (a, b, registers[code[k, 4]], out), size)
+
+
+@compiled
+def _hypot(a: Vector, b: Vector, out: Vector, size: int) -> None:
+    """Pythagoras as it stands is ten times faster than `hypot`, and as good unless a square overflows."""
+    extreme = False
+    for p in range(size):
+        out[p] = math.sqrt(a[p] * a[p] + b[p] * b[p])
+        extreme |= not ((out[p] > 1e-150) & (out[p] < 1e150))
+    if extreme:
+        for p in range(size):
+            out[p] = math.hypot(a[p], b[p])
