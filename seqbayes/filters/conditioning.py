@@ -17,7 +17,7 @@ import numpy as np
 
 from seqbayes.errors import DataError
 from seqbayes.filters.linearisation import Linearisation
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted, span
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, flat, interpreted, span
 from seqbayes.kernels.roots import absorb, eliminate, solve, unwhiten, whiten
 from seqbayes.kernels.vectors import assign, dot, fill, wrap
 from seqbayes.model.noise import LOG_NORMAL, STUDENT_T
@@ -89,7 +89,7 @@ class Conditioner(Struct):
         if not doubtful and strength < STRONG:
             return
         assign(self.guess, self.shift)
-        assign(self.guess_root.reshape(size * size), self.shrink.reshape(size * size))
+        assign(flat(self.guess_root), flat(self.shrink))
         fill(self.last_move, 0.0)
         damping, last_distance = 1.0, np.inf
         while self.passes < self.most_passes:
@@ -164,7 +164,7 @@ class Conditioner(Struct):
     def set_noise(self) -> float:
         """Start `top` from the noise's root; returns what its family adds to a Gaussian log-likelihood."""
         line, top, conditional = self.line, self.top, self.line.conditional
-        fill(top.reshape(top.size), 0.0)
+        fill(flat(top), 0.0)
         conditional.kalman_root(line.weights, self.count, top)
         correction = 0.0
         for k in range(self.count):

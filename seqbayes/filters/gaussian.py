@@ -7,7 +7,7 @@ import numpy as np
 from seqbayes.filters.conditioning import Conditioner
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import absorb
 from seqbayes.kernels.unscented import SigmaRule
@@ -52,7 +52,7 @@ class GaussianSteps(Struct):
         for j in range(size):
             for i in range(size):
                 rows[j, i] = line.slopes[j, i] if i < states else root[j, i]
-        fill(root.reshape(root.size), 0.0)
+        fill(flat(root), 0.0)
         line.conditional.kalman_root(line.weights, states, root)
         absorb(root, rows, size)
         if not line.tangent:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, span
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, span
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.unscented import SigmaRule
 from seqbayes.kernels.vectors import fill, wrap
@@ -68,7 +68,7 @@ class Linearisation(Struct):
     def differentiate(self, root: Matrix, row: Row) -> None:
         self.jacobian.evaluate(self.points, row.values, self.no_rng, self.derivatives)
         slopes, size = self.slopes, len(root)
-        fill(slopes.reshape(slopes.size), 0.0)
+        fill(flat(slopes), 0.0)
         for i in range(slopes.shape[1]):
             for k in range(size):
                 derivative = self.derivatives[i * size + k, 0]

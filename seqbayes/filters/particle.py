@@ -11,7 +11,16 @@ from seqbayes.filters.kernel_density import KernelDensity
 from seqbayes.filters.protocol import Filter, require_choice, require_count
 from seqbayes.filters.report import Report
 from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, compiled_sum, interpreted
+from seqbayes.kernels.compiled import (
+    Indices,
+    Matrix,
+    Struct,
+    Vector,
+    compiled,
+    flat,
+    interpreted,
+    simd_sum,
+)
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import SCHEMES, draw_ancestors
 from seqbayes.kernels.vectors import EXP, Ufunc, assign, fill
@@ -107,7 +116,7 @@ class ParticleSteps(Struct):
         self.resample_if_thin(belief, rng)
         points, transition = belief.points, self.transition
         if self.rescues:
-            assign(self.earlier.reshape(points.size), points.reshape(points.size))
+            assign(flat(self.earlier), flat(points))
         transition.at(points, row, rng)
         transition.draw(rng, points)
         model.space.confine(points)
@@ -201,7 +210,7 @@ class ParticleSteps(Struct):
         raise DataError("the observation is impossible under every particle; check it, and the sensor's noise")
 
 
-@compiled_sum
+@simd_sum
 def _kept(before: Vector, after: Vector) -> float:
     """(ΣWg)²/ΣWg²: the fraction of the particles' worth that the likelihood g left them."""
     total = 0.0

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Struct, Vector, Words, compiled
+from seqbayes.kernels.compiled import Struct, Vector, Words, compiled, simd
 
 _LAYERS = 1024
 _TAIL = 4.038849846109505  # where the tail must start for that many layers of equal area to fill the bell
@@ -83,7 +83,7 @@ class Random(Struct, np.random.Generator):
         self.fill_normal(draws.reshape(-1))
         return draws
 
-    @compiled
+    @simd
     def fill_uniform(self, out: Vector) -> None:
         """Draws from the open interval (0, 1)."""
         words = self.words
@@ -92,7 +92,7 @@ class Random(Struct, np.random.Generator):
             out[i], state = _uniform(state)
         words[0], words[1], words[2], words[3] = state
 
-    @compiled
+    @simd
     def fill_normal(self, out: Vector) -> None:
         """Standard normal draws, by Marsaglia and Tsang's ziggurat."""
         words = self.words

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Indices, Vector, compiled
+from seqbayes.kernels.compiled import Indices, Vector, compiled, simd
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill
 
@@ -35,7 +35,7 @@ def draw_ancestors(scheme: int, weights: Vector, rng: Random, uniforms: Vector, 
         _independently(weights, scheme == RESIDUAL, rng, uniforms, ancestors)
 
 
-@compiled
+@simd
 def _one_per_stratum(weights: Vector, offsets: Vector, ancestors: Indices) -> None:
     """Draw k falls at (k + offsets[k]) / count. Marking where each family starts spares a search."""
     count = len(ancestors)

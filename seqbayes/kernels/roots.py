@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Vector, compiled, span
+from seqbayes.kernels.compiled import Matrix, Vector, compiled, simd, span
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -45,7 +45,7 @@ def factorise(covariance: Matrix, root: Matrix) -> bool:
     return True
 
 
-@compiled
+@simd
 def eliminate(root: Matrix, rows: Matrix, column: int, width: int) -> None:
     """Zero one column of `rows` by Givens rotations against the root's row of that number.
 

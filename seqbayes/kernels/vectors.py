@@ -5,7 +5,7 @@ A `period` of zero means that the quantity is no angle.
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Struct, Vector, call_ufunc, compiled, compiled_sum, ufunc_loop
+from seqbayes.kernels.compiled import Struct, Vector, call_ufunc, compiled, simd, simd_sum, ufunc_loop
 
 
 class Ufunc(Struct):
@@ -36,19 +36,19 @@ def wrap(angle: float, period: float) -> float:
     return wrapped + period if wrapped < -period / 2 else wrapped
 
 
-@compiled
+@simd
 def fill(vector: Vector, value: float) -> None:
     for i in range(len(vector)):
         vector[i] = value
 
 
-@compiled
+@simd
 def assign(target: Vector, source: Vector) -> None:
     for i in range(len(source)):
         target[i] = source[i]
 
 
-@compiled_sum
+@simd_sum
 def total(values: Vector) -> float:
     result = 0.0
     for i in range(len(values)):
@@ -56,7 +56,7 @@ def total(values: Vector) -> float:
     return result
 
 
-@compiled_sum
+@simd_sum
 def dot(left: Vector, right: Vector) -> float:
     result = 0.0
     for i in range(len(left)):
@@ -64,7 +64,7 @@ def dot(left: Vector, right: Vector) -> float:
     return result
 
 
-@compiled_sum
+@simd_sum
 def weighted_mean(values: Vector, weights: Vector, period: float) -> float:
     """The mean under weights that sum to one; of angles, the direction about which they balance."""
     if period == 0:
@@ -84,7 +84,7 @@ def weighted_mean(values: Vector, weights: Vector, period: float) -> float:
     return wrap(mean, period)
 
 
-@compiled_sum
+@simd_sum
 def weighted_covariance(
     a: Vector, b: Vector, weights: Vector, means: tuple[float, float], periods: tuple[float, float]
 ) -> float:

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from scipy import optimize
 
-from seqbayes.kernels.compiled import Vector, compiled
+from seqbayes.kernels.compiled import Vector, compiled, simd
 from seqbayes.kernels.vectors import EXP, Ufunc, dot, total
 
 # Relative to the largest weight. Anything less adds nothing to a sum, and is slow to exponentiate.
 _NEGLIGIBLE = -700.0
 
 
-@compiled
+@simd
 def largest(values: Vector) -> float:
     # Four running maxima do not wait for one another.
     a = b = c = d = -np.inf
@@ -24,7 +24,7 @@ def largest(values: Vector) -> float:
     return max(a, b, c, d)
 
 
-@compiled
+@simd
 def normalise(log_weights: Vector, weights: Vector, exp: Ufunc) -> float:
     """Make the weights sum to one, in both forms, and return the log of what they summed to."""
     peak = largest(log_weights)

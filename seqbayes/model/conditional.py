@@ -12,8 +12,10 @@ from seqbayes.kernels.compiled import (
     Struct,
     Vector,
     compiled,
-    compiled_sum,
+    flat,
     interpreted,
+    simd,
+    simd_sum,
 )
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import absorb, factorise
@@ -146,7 +148,7 @@ class Conditional(Struct):
         else:
             self.centre_on_means()
 
-    @compiled_sum
+    @simd_sum
     def mean_square_spread(self, j: int, weights: Vector) -> float:
         if self.spreads.shape[1] == 1:
             return self.spreads[j, 0] ** 2
@@ -246,9 +248,9 @@ class Conditional(Struct):
         raise ModelError(f"the noise of {self.part.name} has no finite variance; use ParticleFilter")
 
 
-@compiled
+@simd
 def _within(values: Matrix, lowest: float) -> bool:
-    flat, outside = values.reshape(values.size), 0
-    for i in range(len(flat)):
-        outside += not ((flat[i] >= lowest) & (flat[i] <= HUGE))
+    entries, outside = flat(values), 0
+    for i in range(len(entries)):
+        outside += not ((entries[i] >= lowest) & (entries[i] <= HUGE))
     return outside == 0

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from seqbayes.errors import ModelError
-from seqbayes.kernels.compiled import Indices, Matrix, Vector, compiled, interpreted
+from seqbayes.kernels.compiled import Indices, Matrix, Vector, compiled, flat, interpreted, simd
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import whiten
 from seqbayes.kernels.vectors import assign, wrap
@@ -55,7 +55,7 @@ class Sampler(Conditional):
             self.draw_counts(rng, out)
             return
         if family != NO_NOISE:
-            rng.fill_normal(self.shocks.reshape(self.shocks.size))
+            rng.fill_normal(flat(self.shocks))
         if family == STUDENT_T:
             self.fatten_shocks(rng)
         self.shift(self.shocks, out)
@@ -91,8 +91,7 @@ class Sampler(Conditional):
             elif part.spread.shared:
                 _add_scaled(values[j], self.spreads[j, 0], shocks[j], out[j])
             else:
-                for p in range(count):
-                    out[j, p] = values[j, p] + self.spreads[j, p] * shocks[j, p]
+                _add_products(values[j], self.spreads[j], shocks[j], out[j])
         if part.correlated:
             stride = count if part.spread.shared else 1
             for start in range(0, count, stride):
@@ -134,7 +133,7 @@ class Sampler(Conditional):
             if self.failed[p]:
                 log_weights[p] = -np.inf
 
-    @compiled
+    @simd
     def add_normal(self, j: int, y: float, total: Vector) -> None:
         period, values, spreads = self.part.periods[j], self.values[j], self.spreads[j]
         if len(spreads) == 1:
@@ -225,13 +224,19 @@ def reweight_student(scale: float, df: float, mean_square: float) -> tuple[float
     return scale / math.sqrt(weight), student - gaussian
 
 
-@compiled
+@simd
 def _add_scaled(base: Vector, scale: float, values: Vector, out: Vector) -> None:
     for p in range(len(out)):
         out[p] = base[p] + scale * values[p]
 
 
-@compiled
+@simd
+def _add_products(base: Vector, scales: Vector, values: Vector, out: Vector) -> None:
+    for p in range(len(out)):
+        out[p] = base[p] + scales[p] * values[p]
+
+
+@simd
 def _add_to(total: Vector, scale: float, values: Vector) -> None:
     for p in range(len(total)):
         total[p] += scale * values[p]

@@ -17,6 +17,7 @@ from seqbayes.kernels.compiled import (
     Vector,
     call_ufunc,
     compiled,
+    simd,
     span,
     ufunc_loop,
 )
@@ -113,13 +114,13 @@ def _symbols(values: Any) -> list[Symbol]:
     return [value for value in values if type(value) is Symbol]
 
 
-@compiled
+@simd
 def _move(source: Vector, start: int, target: Vector, to: int, size: int) -> None:
     for p in span(0, size):
         target[np.uint64(to) + p] = source[np.uint64(start) + p]
 
 
-@compiled
+@simd
 def _execute(code: IndexTable, registers: Matrix, size: int) -> None:
     for k in range(len(code)):
         opcode = code[k, 0]
@@ -160,7 +161,7 @@ def _execute(code: IndexTable, registers: Matrix, size: int) -> None:
             call_ufunc(code[k, 5], code[k, 6], (a, b, registers[code[k, 4]], out), size)
 
 
-@compiled
+@simd
 def _hypot(a: Vector, b: Vector, out: Vector, size: int) -> None:
     """Pythagoras as it stands is ten times faster than `hypot`, and as good unless a square overflows."""
     extreme = False

@@ -1,0 +1,47 @@
+"""All of the Numba plumbing: objects that Python and compiled code share, and calls between the two.
+
+A `Struct` is an ordinary Python object that compiled code sees as one pointer. Its fields are the annotations
+that compiled code can hold; any other attribute is Python's alone. Its `@compiled`, `@simd` and `@interpreted`
+methods can be called from either side, with positional arguments.
+
+Compiled code here neither allocates nor counts references, which would cost more than a small filter's
+arithmetic. Python owns every array, and gives each object the scratch space that it needs.
+"""
+
+from seqbayes.kernels.compiled.foreign import call_native, call_ufunc, interpreted, ufunc_loop
+from seqbayes.kernels.compiled.functions import compiled, simd, simd_sum, span
+from seqbayes.kernels.compiled.structs import (
+    Flags,
+    IndexTable,
+    Indices,
+    Matrices,
+    Matrix,
+    Struct,
+    Vector,
+    Words,
+    compiled_for_structs,
+    duplicate,
+    flat,
+)
+
+__all__ = [
+    "Flags",
+    "IndexTable",
+    "Indices",
+    "Matrices",
+    "Matrix",
+    "Struct",
+    "Vector",
+    "Words",
+    "call_native",
+    "call_ufunc",
+    "compiled",
+    "compiled_for_structs",
+    "duplicate",
+    "flat",
+    "interpreted",
+    "simd",
+    "simd_sum",
+    "span",
+    "ufunc_loop",
+]

@@ -1,0 +1,135 @@
+"""Compiling many small functions as one program.
+
+Numba optimises every function together with all that it calls, so a chain of ten is compiled ten times over.
+Here a function that compiled code calls is only translated; the one that Python calls optimises them all, once.
+"""
+
+import functools
+import gc
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from llvmlite import binding
+from numba import extending, types
+from numba.core import codegen, compiler, registry
+from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_rewrites": True, "no_cfunc_wrapper": True}
+
+
+def compiled(function: F) -> F:
+    """Compile on first use, and keep the machine code on disk. Loops stay scalar, which suits short ones."""
+    return cast(F, _Entry(function, "optsize", {"contract"}))
+
+
+def simd(function: F) -> F:
+    """Compile a function whose loops are long enough to vectorise."""
+    return cast(F, _Entry(function, "noinline", {"contract"}))
+
+
+def simd_sum(function: F) -> F:
+    """The same for a reduction, whose terms may then be added in any order."""
+    return cast(F, _Entry(function, "noinline", {"contract", "reassoc"}))
+
+
+def call_template(key: Any, signature_for: Callable[..., Any], generate: Callable[..., Any]) -> type:
+    """Teach Numba a call, as a function or as a method: its types, and then its code."""
+
+    def generic(template: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        this = (template.this,) if hasattr(template, "this") else ()
+        signature = signature_for(*this, *map(types.unliteral, arguments))
+        return Signature(signature.return_type, signature.args[len(this) :], *this or [None])
+
+    extending.lower_builtin(key, types.VarArg(types.Any))(generate)
+    return type(key.__qualname__, (AbstractTemplate,), {"key": key, "generic": generic})
+
+
+def builtin(signature_for: Callable[..., Any], generate: Callable[..., Any]) -> Callable[[F], F]:
+    """Give a Python function other code to run when compiled code calls it."""
+
+    def register(function: F) -> F:
+        infer_global(function, types.Function(call_template(function, signature_for, generate)))
+        return function
+
+    return register
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py")))
+    compiled_sources = (source for source in sources if re.search(rb"@compiled|@simd|Struct\b|numba", source))
+    return hashlib.sha256(b"".join(compiled_sources)).hexdigest()[:12]
+
+
+class _Entry(registry.CPUDispatcher):
+    """A function as Python calls it. Compiled code, which looks at `_numba_type_`, gets `translate` instead."""
+
+    def __init__(self, function: Any, attribute: str, fastmath: set[str]) -> None:
+        # Numba's cache watches a function's own file only, so an edited callee would leave its callers stale.
+        function.__qualname__ += f"_{_source_digest()}"
+        self.attribute, self.options = attribute, _OPTIONS | {"fastmath": fastmath}
+        self.template = call_template(function, lambda *given: self.translate(given).signature, self.call)
+        self.translate = functools.cache(self._translate)
+        super().__init__(function, targetoptions=self.options | {"nogil": True})
+        self.enable_caching()
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Function(self.template)
+
+    def compile(self, signature: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()  # the collector would spend a quarter of the time on the compiler's live objects
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def call(self, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        piece = self.translate(signature.args)
+        linked, needed = context.active_code_library._linking_libraries, [piece.library, *piece.library._linking_libraries]
+        # Callers come first, since the linker drops what nothing has yet asked for.
+        linked[:] = [each for each in linked if each not in needed] + needed
+        return context.call_internal(builder, piece.fndesc, signature, values)
+
+    def _translate(self, arguments: tuple[Any, ...]) -> Any:
+        flags = compiler.Flags()
+        self.targetdescr.options.parse_as_flags(flags, self.options | {"no_cpython_wrapper": True})
+        flags.no_compile = True
+        library = _Piece(self.targetctx.codegen(), self.py_func.__qualname__)
+        piece = compiler.compile_extra(self.typingctx, self.targetctx, self.py_func, arguments, None, flags, {}, library)
+        library.get_function(piece.fndesc.llvm_func_name).add_function_attribute(self.attribute)
+        return piece
+
+
+class _Piece(codegen.JITCodeLibrary):
+    """One function's code, tidied but neither linked to its callees nor optimised."""
+
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()
+        passes.run(module, self._codegen._pass_builder())
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+extending.typeof_impl.register(_Entry)(lambda entry, _: entry._numba_type_)
+
+
+@builtin(
+    lambda *_: types.unsigned_range_state64_type(types.uint64, types.uint64),
+    lambda context, builder, signature, values: context.get_function(range, signature)(builder, values),
+)
+def span(start: int, stop: int) -> range:
+    """`range` for indices that are never negative; knowing so, the compiler vectorises the loop."""
+    return range(start, stop)

@@ -1,0 +1,240 @@
+"""Objects that Python and compiled code share."""
+
+import array
+import copy
+import functools
+import inspect
+import typing
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numpy.typing import NDArray
+
+from seqbayes.kernels.compiled.foreign import OBJECT_HEADER, WORD
+from seqbayes.kernels.compiled.functions import F, builtin, compiled
+
+Vector = Annotated[NDArray[np.float64], types.float64[::1]]
+Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
+Matrices = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
+Indices = Annotated[NDArray[np.int64], types.int64[::1]]
+IndexTable = Annotated[NDArray[np.int64], types.int64[:, ::1]]
+Words = Annotated[NDArray[np.uint64], types.uint64[::1]]
+Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
+
+T = TypeVar("T")
+
+_SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+
+
+class Struct:
+    """An object that Python and compiled code share.
+
+    Both may change a number field, or an array's contents. Only Python may rebind an array or struct field,
+    and not while compiled code is running.
+    """
+
+    _fields: ClassVar[dict[str, Any]] = {}
+    _numba_type_: ClassVar[Any]
+    _words: Any
+    _floats: Any
+    _address: Any
+
+    def __init_subclass__(cls) -> None:
+        cls._numba_type_ = _StructType(cls)
+        extending.typeof_impl.register(cls)(lambda value, _: value._numba_type_)
+        declared = {name: _field_type(hint) for name, hint in inspect.get_annotations(cls).items()}
+        cls._fields = cls._fields | {name: kind for name, kind in declared.items() if kind is not None}
+        for word, (name, kind) in enumerate(cls._fields.items(), start=1):
+            setattr(cls, name, (_Number if kind in _SCALARS.values() else _Reference)(name, word, kind))
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        self = super().__new__(cls)
+        self._words = array.array("q", [id(self)] + [0] * len(cls._fields))
+        self._floats = memoryview(self._words).cast("B").cast("d")
+        self._address = self._words.buffer_info()[0]
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = dict.fromkeys([*self._fields, *vars(self)])
+        return {name: getattr(self, name) for name in names if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+def compiled_for_structs(function: F) -> F:
+    """Run compiled when the first argument is a `Struct`, and as the plain Python that it is otherwise."""
+    machine_code = compiled(function)
+
+    @functools.wraps(function)
+    def call(first: Any, *arguments: Any) -> Any:
+        return (machine_code if isinstance(first, Struct) else function)(first, *arguments)
+
+    return typing.cast(F, call)
+
+
+# How Python sees a struct: word 0 points back to the object, and each field takes one more.
+
+
+class _Number:
+    def __init__(self, name: str, word: int, kind: Any) -> None:
+        self.word, self.memory = word, "_floats" if kind == types.float64 else "_words"
+
+    def __get__(self, struct: Struct | None, _: type) -> Any:
+        return self if struct is None else getattr(struct, self.memory)[self.word]
+
+    def __set__(self, struct: Struct, value: Any) -> None:
+        getattr(struct, self.memory)[self.word] = float(value) if self.memory == "_floats" else int(value)
+
+
+class _Reference:
+    def __init__(self, name: str, word: int, kind: Any) -> None:
+        self.name, self.word, self.kind = name, word, kind
+        holds_numbers = isinstance(kind, types.Array) and not isinstance(kind.dtype, _StructType)
+        self.dtype = np.dtype(str(kind.dtype)) if holds_numbers else None
+
+    def __set__(self, struct: Struct, value: Any) -> None:
+        if isinstance(self.kind, _StructType):
+            word = value._address
+        elif self.dtype is None:
+            addresses = np.array([item._address for item in value], np.int64)
+            vars(struct)[f"_{self.name}"], word = addresses, id(addresses)
+        else:
+            value = np.ascontiguousarray(value, self.dtype)
+            if value.ndim != self.kind.ndim:
+                raise TypeError(f"{self.name} must have {self.kind.ndim} dimensions, not {value.ndim}")
+            word = id(value)
+        vars(struct)[self.name], struct._words[self.word] = value, word
+
+
+def _field_type(hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return arguments[1]
+    if origin is tuple and isinstance(item := _field_type(arguments[0]), _StructType):
+        return types.Array(item, 1, "C")
+    return getattr(hint, "_numba_type_", _SCALARS.get(hint))
+
+
+# How compiled code sees it.
+
+
+class _StructType(types.Type):
+    def __init__(self, cls: type[Struct]) -> None:
+        self.cls = cls
+        super().__init__(f"{cls.__module__}.{cls.__qualname__}")
+
+
+@extending.register_model(_StructType)
+class _StructModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, WORD)
+
+
+@extending.infer_getattr
+class _Attributes(AttributeTemplate):
+    key = _StructType
+
+    def generic_resolve(self, struct: _StructType, name: str) -> Any:
+        template = getattr(inspect.getattr_static(struct.cls, name, None), "template", None)
+        return struct.cls._fields.get(name) if template is None else types.BoundFunction(template, struct)
+
+
+def _pointer(builder: Any, address: Any, word: int, item: Any = WORD) -> Any:
+    return builder.gep(builder.inttoptr(address, item.as_pointer()), [WORD(word)])
+
+
+def _load_constant(builder: Any, address: Any, word: int) -> Any:
+    value = builder.load(_pointer(builder, address, word))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+def _locate(struct: _StructType, name: str) -> tuple[int, Any]:
+    return list(struct.cls._fields).index(name) + 1, struct.cls._fields[name]
+
+
+@extending.lower_getattr_generic(_StructType)
+def _get_field(context: Any, builder: Any, struct: _StructType, address: Any, name: str) -> Any:
+    word, kind = _locate(struct, name)
+    if kind in _SCALARS.values():
+        stored = kind if kind == types.float64 else types.int64
+        value = builder.load(_pointer(builder, address, word, context.get_value_type(stored)))
+        return context.cast(builder, value, stored, kind)
+    target = _load_constant(builder, address, word)
+    if isinstance(kind, _StructType):
+        return target
+    # The field points to a PyArrayObject, which starts with its data, its rank and its shape.
+    result = context.make_array(kind)(context, builder)
+    sizes = _load_constant(builder, target, OBJECT_HEADER + 2)
+    shape = [_load_constant(builder, sizes, axis) for axis in range(kind.ndim)]
+    strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for size in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], size))
+    data = builder.inttoptr(_load_constant(builder, target, OBJECT_HEADER), result.data.type)
+    parent = builder.inttoptr(target, result.parent.type)
+    layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
+    context.populate_array(result, data=data, meminfo=None, parent=parent, **layout)
+    return result._getvalue()
+
+
+@extending.lower_setattr_generic(_StructType)
+def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+    word, kind = _locate(signature.args[0], name)
+    if kind not in _SCALARS.values():
+        raise TypeError(f"compiled code cannot rebind {name}")
+    stored = kind if kind == types.float64 else types.int64
+    value = context.cast(builder, values[1], signature.args[1], stored)
+    builder.store(value, _pointer(builder, values[0], word, value.type))
+
+
+@extending.unbox(_StructType)
+def _unbox(_: Any, struct: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(struct, "_address")
+    value = c.pyapi.long_as_longlong(address)
+    c.pyapi.decref(address)
+    return extending.NativeValue(value)
+
+
+@extending.box(_StructType)
+def _box(_: Any, address: Any, c: Any) -> Any:
+    struct = c.builder.inttoptr(_load_constant(c.builder, address, 0), c.pyapi.pyobj)
+    c.pyapi.incref(struct)
+    return struct
+
+
+def _overwrite(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    struct, (source, target) = signature.return_type, values
+    for name, kind in struct.cls._fields.items():
+        value = _get_field(context, builder, struct, source, name)
+        if isinstance(kind, types.Array):
+            old = _get_field(context, builder, struct, target, name)
+            old, new = (context.make_array(kind)(context, builder, each) for each in (old, value))
+            cgutils.raw_memcpy(builder, old.data, new.data, new.nitems, new.itemsize)
+        else:
+            _set_field(context, builder, types.void(struct, kind), (target, value), name)
+    return target
+
+
+@builtin(lambda source, spare: source(source, spare), _overwrite)
+def duplicate(source: T, spare: T) -> T:
+    """A copy of `source`. Compiled code cannot allocate one, so it overwrites `spare`."""
+    return copy.deepcopy(source)
+
+
+def _flatten(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    matrix = context.make_array(signature.args[0])(context, builder, values[0])
+    vector = context.make_array(signature.return_type)(context, builder)
+    layout = {"shape": [matrix.nitems], "strides": [matrix.itemsize], "itemsize": matrix.itemsize}
+    context.populate_array(vector, data=matrix.data, meminfo=None, **layout)
+    return vector._getvalue()
+
+
+@builtin(lambda matrix: types.float64[::1](types.float64[:, ::1]), _flatten)
+def flat(matrix: Matrix) -> Vector:
+    """The same memory as one vector, without the checks that `reshape` makes."""
+    return matrix.reshape(-1)
