@@ -47,7 +47,11 @@ def compare(
         results.append(result.assign(scores | ({} if truth is None else _errors(model, result, truth))))
         records[name] = result.attrs
     joined = _join(results, xr.Variable("method", np.array(list(methods), object)))
-    joined.attrs = {"seed": str(seed), "seqbayes_version": result.seqbayes_version, "functions": result.functions}
+    joined.attrs = {
+        "seed": str(seed),
+        "seqbayes_version": result.seqbayes_version,
+        "functions": result.functions,
+    }
     for key, name in (("method", "filter"), ("settings", "settings")):
         joined.coords[name] = "method", np.array([attrs[key] for attrs in records.values()], object)
     return joined
@@ -57,12 +61,18 @@ def _errors(model: Model, result: xr.Dataset, truth: xr.Dataset) -> dict[str, fl
     errors = {}
     for name in (name for name in model.priors if name in truth):
         estimate, actual = result[name], truth[name]
-        shared = {dim: estimate[dim].values for dim in actual.dims if dim in estimate.coords and dim in actual.coords}
+        shared = {
+            dim: estimate[dim].values
+            for dim in actual.dims
+            if dim in estimate.coords and dim in actual.coords
+        }
         if not all(np.array_equal(labels, actual[dim].values) for dim, labels in shared.items()):
             try:
                 actual = actual.reindex(shared)
             except ValueError:
-                raise DataError(f"truth= repeats times, so it must have the data's own rows for {name!r}") from None
+                raise DataError(
+                    f"truth= repeats times, so it must have the data's own rows for {name!r}"
+                ) from None
         error = (estimate.variable - actual.variable).values
         if (period := model.variables[name].period) is not None:
             error = (error + np.divide(period, 2)) % period - np.divide(period, 2)
@@ -75,5 +85,10 @@ def _errors(model: Model, result: xr.Dataset, truth: xr.Dataset) -> dict[str, fl
 def _join(results: list[xr.Dataset], method: xr.Variable) -> xr.Dataset:
     """What a method lacks, such as another's health or members, is NaN."""
     most = max(result.sizes.get("member", 0) for result in results)
-    results = [each.assign_coords(member=np.arange(each.sizes["member"])).reindex(member=range(most)) if "member" in each.dims else each for each in results]
+    results = [
+        each.assign_coords(member=np.arange(each.sizes["member"])).reindex(member=range(most))
+        if "member" in each.dims
+        else each
+        for each in results
+    ]
     return xr.concat(results, method, data_vars="all", coords="minimal", compat="override", join="override")

@@ -17,7 +17,7 @@ import numpy as np
 
 from seqbayes.errors import DataError
 from seqbayes.filters.linearisation import Linearisation
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, flat, interpreted, span
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, flat, interpreted
 from seqbayes.kernels.roots import absorb, eliminate, solve, unwhiten, whiten
 from seqbayes.kernels.vectors import assign, dot, fill, wrap
 from seqbayes.model.noise import LOG_NORMAL, STUDENT_T
@@ -157,8 +157,8 @@ class Conditioner(Struct):
             for i in range(size):
                 self.shift[i] += self.innovation[k] * top[k, count + i]
         for j in range(size):
-            for i in span(j, size):
-                self.shrink[j, i] = rows[j, np.uint64(count) + i]
+            for i in range(j, size):
+                self.shrink[j, i] = rows[j, count + i]
 
     @compiled
     def set_noise(self) -> float:
@@ -220,7 +220,9 @@ class Conditioner(Struct):
         line.fit(self.mean, self.root, row)
         error = 0.0
         for k in range(self.count):
-            error += self.precisions[k] * wrap(line.value[present[k]] - self.expected[k], periods[present[k]]) ** 2
+            error += (
+                self.precisions[k] * wrap(line.value[present[k]] - self.expected[k], periods[present[k]]) ** 2
+            )
         return error < STRAIGHT
 
     @compiled

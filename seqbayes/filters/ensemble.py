@@ -42,7 +42,9 @@ class EnsembleFilter(Filter):
         transition = model.evaluate(model.transition, members, row, rng)
         if transition.part.family in (GAUSSIAN, LOG_NORMAL) and transition.part.noisy.any():
             members[: model.space.states] = transition.values
-            transition.shift(matched(rng.normals(model.space.states, self.members), unrolled(members, model)), members)
+            transition.shift(
+                matched(rng.normals(model.space.states, self.members), unrolled(members, model)), members
+            )
         else:
             transition.draw(rng, members)
         if transition.failures:
@@ -50,15 +52,24 @@ class EnsembleFilter(Filter):
         model.space.confine(members)
         return Ensemble(members)
 
-    def update(self, belief: Ensemble, model: BoundModel, row: Row, y: Vector, rng: Random) -> tuple[Ensemble, float]:
+    def update(
+        self, belief: Ensemble, model: BoundModel, row: Row, y: Vector, rng: Random
+    ) -> tuple[Ensemble, float]:
         members, nis, steps, log_likelihood = belief.members, 0.0, 0.0, 0.0
         for sensor in model.sensors_observing(y):
             after, term = self.assimilate(unrolled(members, model), model, sensor, y, rng)
-            members, nis, steps, log_likelihood = after.members, nis + after.nis, steps + after.steps, log_likelihood + term
+            members, nis, steps, log_likelihood = (
+                after.members,
+                nis + after.nis,
+                steps + after.steps,
+                log_likelihood + term,
+            )
             model.space.confine(members)
         return Ensemble(members, nis, steps), log_likelihood
 
-    def assimilate(self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random) -> tuple[Ensemble, float]:
+    def assimilate(
+        self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
+    ) -> tuple[Ensemble, float]:
         """New members given one sensor's data, and its log-likelihood. Angles come and go unwrapped."""
         raise NotImplementedError
 

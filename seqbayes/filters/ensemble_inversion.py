@@ -38,7 +38,9 @@ class EnsembleKalmanInversion(EnsembleFilter):
     def __post_init__(self) -> None:
         require_count(self, "members", least=2)
 
-    def assimilate(self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random) -> tuple[Ensemble, float]:
+    def assimilate(
+        self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
+    ) -> tuple[Ensemble, float]:
         evaluated = model.evaluate(sensor, members, model.row)
         misfit = Misfit(evaluated, y)
         residuals = misfit.residuals(evaluated)
@@ -52,7 +54,10 @@ class EnsembleKalmanInversion(EnsembleFilter):
         joint = np.vstack([members, math.sqrt(self.members - 1) * coordinates_of(members)])
         done, steps = 0.0, 0
         while True:
-            misfits, sound = misfit.whitened(evaluated, residuals), ~evaluated.failed if evaluated.failures else slice(None)
+            misfits, sound = (
+                misfit.whitened(evaluated, residuals),
+                ~evaluated.failed if evaluated.failures else slice(None),
+            )
             if done >= 1:
                 break
             step = _safe_step(misfits, done) if straight else adaptive_step(misfits[:, sound], done)

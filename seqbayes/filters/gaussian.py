@@ -38,14 +38,18 @@ class GaussianSteps(Struct):
 
     def __init__(self, model: BoundModel, rule: SigmaRule, most_passes: int) -> None:
         self.transition = Linearisation(model, model.transition, rule)
-        self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
+        self.sensors = tuple(
+            Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors
+        )
         self.rows, self.forecast_row = np.empty((model.size, model.size)), -1
 
     def start(self, model: BoundModel, rng: Random) -> GaussianBelief:
         return GaussianBelief(*model.prior.moments())
 
     @compiled
-    def predict(self, belief: GaussianBelief, model: BoundModel, row: Row, y: Vector, rng: Random) -> GaussianBelief:
+    def predict(
+        self, belief: GaussianBelief, model: BoundModel, row: Row, y: Vector, rng: Random
+    ) -> GaussianBelief:
         line, mean, root, rows = self.transition, belief.mean, belief.root, self.rows
         size, states = len(mean), model.space.states
         line.fit(mean, root, row)

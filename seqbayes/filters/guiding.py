@@ -69,7 +69,9 @@ def guided_sample(
 
 
 class _Guide:
-    def __init__(self, prediction: Prediction, log_likelihood: Callable[[Matrix], Vector], rng: Random) -> None:
+    def __init__(
+        self, prediction: Prediction, log_likelihood: Callable[[Matrix], Vector], rng: Random
+    ) -> None:
         self.prediction, self.log_likelihood, self.rng = prediction, log_likelihood, rng
         coordinates = standardised(prediction.centres, prediction.weights)[:MOST_DIMENSIONS]
         self.features = np.vstack([np.ones(len(prediction.weights)), coordinates])
@@ -90,13 +92,19 @@ class _Guide:
             if (fit := self.fit(ancestors, noise, weights)) is None:
                 return None
             chosen = resample(weights, count, rng)
-            ancestors, noise, log_likelihoods = ancestors[chosen], noise.take(chosen, 1), log_likelihoods[chosen]
+            ancestors, noise, log_likelihoods = (
+                ancestors[chosen],
+                noise.take(chosen, 1),
+                log_likelihoods[chosen],
+            )
 
             # Crank-Nicolson moves leave N(e) as it is, so only g^λ·N(u)/N(e) decides whether to accept them.
             residuals = noise - fit.coefficients @ self.features.take(ancestors, 1)
             errors = np.linalg.inv(fit.root.T) @ residuals
             for move in range(moves):
-                new_ancestors = ancestors if move % 2 else rng.permutation(resample(prediction.weights, count, rng))
+                new_ancestors = (
+                    ancestors if move % 2 else rng.permutation(resample(prediction.weights, count, rng))
+                )
                 new_errors = math.sqrt(1 - step**2) * errors + step * rng.normals(*errors.shape)
                 new_noise = self.noise(fit, new_ancestors, new_errors)
                 new_log_likelihoods = self.log_likelihood(prediction.place(new_ancestors, new_noise))
@@ -126,7 +134,9 @@ class _Guide:
     def importance_sample(self, pilot_ancestors: Indices, pilot_noise: Matrix, count: int) -> Sample:
         prediction, rng, dimension = self.prediction, self.rng, self.prediction.dimension
         even = np.full(len(pilot_ancestors), 1 / len(pilot_ancestors))
-        fit = self.fit(pilot_ancestors, pilot_noise, even) or _Fit(np.zeros((dimension, len(self.features))), np.eye(dimension))
+        fit = self.fit(pilot_ancestors, pilot_noise, even) or _Fit(
+            np.zeros((dimension, len(self.features))), np.eye(dimension)
+        )
         choice = (prediction.weights + self.tilted(pilot_ancestors)) / 2
         ancestors = resample(choice, count, rng)
         errors = rng.normals(dimension, count) * np.sqrt(TAILS / rng.chisquare(TAILS, count))

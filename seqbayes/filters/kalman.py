@@ -46,7 +46,9 @@ def _is_affine(model: BoundModel, part: Part) -> bool:
     centre = model.probe.points[:, :1]
     spread = np.abs(model.probe.points[:, 1:] - centre) + 1e-3 * np.abs(centre)
     scales = np.repeat([1.0, 10.0] if on_logarithm else [1.0, 10.0, 1e3, 1e6], 4)
-    ends = centre + np.where(spread > 0, spread, 1) * scales * np.random.default_rng(0).normal(size=(2, model.size, len(scales)))
+    ends = centre + np.where(spread > 0, spread, 1) * scales * np.random.default_rng(0).normal(
+        size=(2, model.size, len(scales))
+    )
     first, second = model.space.natural(ends[0]), model.space.natural(ends[1])
     values = [function(points, model.probe.row) for points in (first, second, 0.3 * first + 0.7 * second)]
     at_first, at_second, between = np.log(values) if on_logarithm else values

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, span
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.unscented import SigmaRule
 from seqbayes.kernels.vectors import fill, wrap
@@ -111,7 +111,7 @@ class Linearisation(Struct):
                 self.shift[i] += self.bends[j, i] * share
         for j in range(size):
             share = rule.recentring / rule.spreads[j]
-            for i in span(0, part.size):
+            for i in range(part.size):
                 self.residuals[j, i] = self.bends[j, i] - share * self.shift[i]
         if not rule.shifts_mean:
             fill(self.shift, 0.0)

@@ -37,7 +37,10 @@ class Misfit:
     def reweight(self, sensor: Conditional, mean_squares: Vector) -> None:
         """Settle the Gaussian that stands for Student-t noise."""
         scales = self._sds(sensor)
-        pairs = [reweight_student(*each) for each in zip(scales, sensor.dfs[self.present].mean(1), mean_squares, strict=True)]
+        pairs = [
+            reweight_student(*each)
+            for each in zip(scales, sensor.dfs[self.present].mean(1), mean_squares, strict=True)
+        ]
         self.student = np.array([sd for sd, _ in pairs]), sum(term for _, term in pairs)
 
     def whitened(self, sensor: Conditional, residuals: Matrix) -> Matrix:

@@ -136,7 +136,9 @@ class ParticleSteps(Struct):
         self.forecast_row = row.serial
 
     @compiled
-    def update(self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random) -> tuple[Particles, float]:
+    def update(
+        self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random
+    ) -> tuple[Particles, float]:
         resampled = self.moved_row != row.serial and self.resample_if_thin(belief, rng)
         evaluated = self.forecast_row == row.serial and not resampled
         for sensor in self.sensors:
@@ -177,7 +179,7 @@ class ParticleSteps(Struct):
             for values in belief.points:
                 assign(self.uniforms, values)
                 for p in range(count):
-                    values[p] = self.uniforms[np.uint64(self.ancestors[p])]
+                    values[p] = self.uniforms[self.ancestors[p]]
         fill(belief.weights, 1 / count)
         fill(belief.log_weights, -math.log(count))
         belief.ess = count
@@ -187,7 +189,9 @@ class ParticleSteps(Struct):
     def resample_smoothly(self, belief: Particles, rng: Random) -> float:
         density = KernelDensity(self.model.space, belief.points, belief.weights, self.unshaken)
         if density.dimension:
-            belief.points[:] = density.place(self.ancestors, rng.normals(density.dimension, len(self.ancestors)))
+            belief.points[:] = density.place(
+                self.ancestors, rng.normals(density.dimension, len(self.ancestors))
+            )
         return density.dimension
 
     @interpreted
@@ -207,7 +211,9 @@ class ParticleSteps(Struct):
 
     @interpreted
     def refuse_impossible(self) -> None:
-        raise DataError("the observation is impossible under every particle; check it, and the sensor's noise")
+        raise DataError(
+            "the observation is impossible under every particle; check it, and the sensor's noise"
+        )
 
 
 @simd_sum

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from seqbayes.errors import ModelError
-from seqbayes.kernels.compiled import Matrices, Matrix, Struct, Vector, compiled, interpreted, span
+from seqbayes.kernels.compiled import Matrices, Matrix, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.roots import root_of
 from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean
 from seqbayes.model.bound import BoundModel
@@ -107,10 +107,10 @@ class Report(Struct):
             if space.warps[i] >= 0:
                 means[i], sds[i], self.slopes[i] = _natural_moments(space, i, mean[i], sds[i])
         for i in range(len(covariance)):
-            for j in span(i + 1, size):
+            for j in range(i + 1, size):
                 covariance[i, j] = 0.0
             for k in range(i + 1):
-                for j in span(i + 1, size):
+                for j in range(i + 1, size):
                     covariance[i, j] += root[k, i] * root[k, j]
             for j in range(i + 1, size):
                 covariance[j, i] = covariance[i, j] = covariance[i, j] * self.slopes[i] * self.slopes[j]
@@ -209,7 +209,9 @@ def _natural_moments(space: Space, slot: int, mean: float, sd: float) -> tuple[f
 
 def _mean_and_root(mean: Any, covariance: Any, size: int) -> tuple[Vector, Matrix]:
     if np.shape(mean) != (size,) or np.shape(covariance) != (size, size):
-        raise ModelError(f"the filter must report a mean of shape {(size,)} and a covariance of {(size, size)}")
+        raise ModelError(
+            f"the filter must report a mean of shape {(size,)} and a covariance of {(size, size)}"
+        )
     if (root := root_of(covariance)) is None:
         raise ModelError(f"the filter reported a covariance that is not positive semidefinite:\n{covariance}")
     return np.array(mean, float), root

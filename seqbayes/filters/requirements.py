@@ -9,7 +9,9 @@ from seqbayes.model.structure import read_only_by_noise
 def require_filterable(model: BoundModel) -> None:
     """For every filter."""
     if not model.size:
-        raise ModelError("the model has nothing to estimate: give it a state, or a parameter with a distribution")
+        raise ModelError(
+            "the model has nothing to estimate: give it a state, or a parameter with a distribution"
+        )
     for sensor in model.sensors:
         if sensor.random:
             raise ModelError(

@@ -37,7 +37,9 @@ class Rescue:
 
     def from_prior(self) -> Sample | None:
         prior = self.model.prior
-        prediction = Prediction(np.ones(1), np.zeros((0, 1)), self.model.size, lambda _, u: prior.from_normal(u))
+        prediction = Prediction(
+            np.ones(1), np.zeros((0, 1)), self.model.size, lambda _, u: prior.from_normal(u)
+        )
         sample = guided_sample(prediction, self.log_likelihood, self.count, self.rng)
         return sample and sample._replace(ancestors=np.arange(self.count))
 
@@ -78,7 +80,9 @@ class Rescue:
             children = self.model.move(earlier, self.row, self.rng)
             log_likelihoods = self.log_likelihood(children)
             log_totals = np.logaddexp(log_totals, log_likelihoods)
-            kept = np.where(np.log(self.rng.random(self.count)) + log_totals <= log_likelihoods, children, kept)
+            kept = np.where(
+                np.log(self.rng.random(self.count)) + log_totals <= log_likelihoods, children, kept
+            )
             sample = Sample(kept, np.log(self.weights) + log_totals - math.log(rounds), np.arange(self.count))
             if ancestry(sample) >= KEPT * effective_size(self.weights):
                 break

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Vector, compiled, simd, span
+from seqbayes.kernels.compiled import Matrix, Vector, compiled, simd
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -30,7 +30,7 @@ def factorise(covariance: Matrix, root: Matrix) -> bool:
             if not asymmetry * asymmetry <= 1e-12 * variance * covariance[j, j]:
                 return False
         for k in range(i):
-            for j in span(i, size):
+            for j in range(i, size):
                 root[i, j] -= root[k, i] * root[k, j]
         pivot = root[i, i]
         if pivot > 4 * size * EPSILON * variance:
@@ -40,7 +40,7 @@ def factorise(covariance: Matrix, root: Matrix) -> bool:
             for j in range(i, size):
                 if root[i, j] ** 2 > 1e-10 * variance * covariance[j, j]:
                     return False
-        for j in span(i, size):
+        for j in range(i, size):
             root[i, j] *= scale
     return True
 
@@ -60,7 +60,7 @@ def eliminate(root: Matrix, rows: Matrix, column: int, width: int) -> None:
             square += entry * entry
             length = math.sqrt(square)
             cos, sin = pivot / length, entry / length
-            for k in span(column + 1, width):
+            for k in range(column + 1, width):
                 kept, other = root[column, k], rows[j, k]
                 root[column, k] = cos * kept + sin * other
                 rows[j, k] = cos * other - sin * kept
@@ -86,7 +86,7 @@ def whiten(root: Matrix, vector: Vector, size: int) -> float:
         if root[i, i] != 0:
             vector[i] = value = vector[i] / root[i, i]
             square += value * value
-            for j in span(i + 1, size):
+            for j in range(i + 1, size):
                 vector[j] -= value * root[i, j]
     return square
 
@@ -114,11 +114,11 @@ def unwhiten(
             shift += z_mean[j] * root[j, i]
         out_mean[i] = mean[i] + shift
     for j in range(size):
-        for i in span(j, size):
+        for i in range(j, size):
             out_root[j, i] = z_root[j, j] * root[j, i]
         for k in range(j + 1, size):
             if z_root[j, k] != 0:
-                for i in span(k, size):
+                for i in range(k, size):
                     out_root[j, i] += z_root[j, k] * root[k, i]
 
 

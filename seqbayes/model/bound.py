@@ -81,7 +81,9 @@ class BoundModel(Struct):
     def sensors_observing(self, y: Vector) -> Iterator[Part]:
         return (sensor for sensor in self.sensors if sensor.select(y, np.empty(sensor.size, np.int64)))
 
-    def evaluate(self, part: Part, points: Matrix, row: Row, rng: Random = NO_RNG, tolerant: bool = False) -> Sampler:
+    def evaluate(
+        self, part: Part, points: Matrix, row: Row, rng: Random = NO_RNG, tolerant: bool = False
+    ) -> Sampler:
         """The transition or a sensor at these points; good until the next call for as many points."""
         sampler = self.sampler(part, points.shape[1], tolerant)
         sampler.at(np.ascontiguousarray(points, float), row, rng)
@@ -131,7 +133,9 @@ class BoundModel(Struct):
             raise ModelError(f"{name} has no function")
         part = Part(name, function, sensor.noise, layout, scope)
         part.first, part.is_sensor = first, True
-        periods = [np.full(self.schema.observed[each].size, sensor.period.get(each, 0.0)) for each in sensor.names]
+        periods = [
+            np.full(self.schema.observed[each].size, sensor.period.get(each, 0.0)) for each in sensor.names
+        ]
         part.periods = np.concatenate(periods)
         if sensor.log_likelihood is not None:
             part.family, part.inputs = OWN_LIKELIHOOD, part.inputs[part.inputs < start]

@@ -96,7 +96,9 @@ class Sensor:
 
     def __post_init__(self) -> None:
         names = _names(self.names)
-        periods = self.period if isinstance(self.period, Mapping | None) else dict.fromkeys(names, self.period)
+        periods = (
+            self.period if isinstance(self.period, Mapping | None) else dict.fromkeys(names, self.period)
+        )
         _settle(self, names=names, dims=_names(self.dims), period=dict(periods or {}))
         if not names:
             raise ModelError("a Sensor needs the name of at least one variable of the data")
@@ -118,7 +120,9 @@ def _settle(frozen: Any, **values: Any) -> None:
 
 
 def _names(names: Any) -> tuple[str, ...]:
-    listed = tuple(names) if isinstance(names, Sequence | Mapping) and not isinstance(names, str) else (names,)
+    listed = (
+        tuple(names) if isinstance(names, Sequence | Mapping) and not isinstance(names, str) else (names,)
+    )
     if not all(isinstance(name, str) for name in listed):
         raise ModelError(f"expected a name or a list of names, not {names!r}")
     return listed

@@ -30,13 +30,19 @@ class Part(Struct):
     layout: Layout
     name: str
 
-    def __init__(self, name: str, function: Function, noise: Noise | None, layout: Layout, scope: Scope) -> None:
+    def __init__(
+        self, name: str, function: Function, noise: Noise | None, layout: Layout, scope: Scope
+    ) -> None:
         self.name, self.function, self.layout, self.size = name, function, layout, layout.size
         self.family = noises.NO_NOISE if noise is None else noise.family
         self.spread = self.df = _UNUSED
         for key, setting in ({} if noise is None else noise.settings).items():
             self.correlated = key == "cov"
-            shape = Layout({"cov": (self.size,) * 2}) if self.correlated else Layout(layout.shapes, broadcast=True)
+            shape = (
+                Layout({"cov": (self.size,) * 2})
+                if self.correlated
+                else Layout(layout.shapes, broadcast=True)
+            )
             bound = scope.function(f"the noise {key} of {name}", setting, shape)
             setattr(self, "df" if key == "df" else "spread", bound)
         if self.correlated and self.spread.route == CONSTANT:

@@ -43,7 +43,10 @@ class Sampler(Conditional):
     def copy_points(self, saved: tuple[Matrix, ...], chosen: Indices) -> None:
         """Become the distribution at some of the points of another, which was `saved` in this row."""
         self.values[:] = saved[0].take(chosen, axis=1)
-        for function, own, theirs in ((self.part.spread, self.spreads, saved[1]), (self.part.df, self.dfs, saved[2])):
+        for function, own, theirs in (
+            (self.part.spread, self.spreads, saved[1]),
+            (self.part.df, self.dfs, saved[2]),
+        ):
             if not function.shared:
                 own[:] = theirs.take(chosen, axis=1)
 
@@ -192,7 +195,10 @@ class Sampler(Conditional):
                 total[p] += constant - math.log(spread) - (df + 1) / 2 * math.log1p(distance**2 / df)
             else:
                 if spread != setting:
-                    setting, constant = spread, math.lgamma(y + spread) - math.lgamma(spread) - math.lgamma(y + 1)
+                    setting, constant = (
+                        spread,
+                        math.lgamma(y + spread) - math.lgamma(spread) - math.lgamma(y + 1),
+                    )
                 odds = y * math.log(mean / (mean + spread)) if y > 0 else 0.0
                 total[p] += constant + odds - spread * math.log1p(mean / spread)
 

@@ -76,7 +76,10 @@ class Clock(Struct):
         if self.kind == CALENDAR:
             steps, slack = (table.months[table.position(index)] - self.month) / self.step, 0.0
         else:
-            steps, slack = gap / self.step, 2 * self.rounding * max(abs(self.time), abs(self.latest)) / self.step
+            steps, slack = (
+                gap / self.step,
+                2 * self.rounding * max(abs(self.time), abs(self.latest)) / self.step,
+            )
         whole = np.rint(steps)
         if whole < 1 or whole > MOST_STEPS or abs(steps - whole) > (TOLERANCE + slack) * whole:
             self.refuse_spacing(steps)
@@ -88,7 +91,9 @@ class Clock(Struct):
         along = self.gap * step / steps
         if self.kind == CALENDAR and step > 0:
             along = self.along_calendar(step, along)
-        row.values[DEPARTURE] = ((self.time - self.origin) + (self.time_part - self.origin_part) + along) / self.unit
+        row.values[DEPARTURE] = (
+            (self.time - self.origin) + (self.time_part - self.origin_part) + along
+        ) / self.unit
         row.values[INTERVAL] = self.gap / steps / self.unit
         if step & 0xFFFF == 0xFFFF:
             self.let_python_interrupt()
@@ -118,7 +123,9 @@ class Clock(Struct):
 
     @interpreted
     def refuse_going_back(self) -> None:
-        raise DataError("time runs backwards; sort the rows by time, and name interleaved series with series=")
+        raise DataError(
+            "time runs backwards; sort the rows by time, and name interleaved series with series="
+        )
 
     @interpreted
     def refuse_early_row(self) -> None:
@@ -129,7 +136,9 @@ class Clock(Struct):
         columns = [name for name, column in model.schema.inputs.items() for _ in range(column.size)]
         missing = {name for name, value in zip(columns, self.held, strict=True) if np.isnan(value)}
         names = ", ".join(map(repr, sorted(missing & model.declared.transition_names)))
-        raise DataError(f"the transition needs {names}, which has had no value before this row; give the first row one")
+        raise DataError(
+            f"the transition needs {names}, which has had no value before this row; give the first row one"
+        )
 
     @interpreted
     def refuse_spacing(self, steps: float) -> None:

@@ -35,7 +35,9 @@ def encode_input(values: Any, labels: list[Any]) -> Matrix:
     return np.array([*(positions[label] for label in found), np.nan])[codes].reshape(values.shape)
 
 
-def describe_input(variable: xr.Variable, own: tuple[Hashable, ...], values: Matrix, labels: list[Any], timed: bool) -> Column:
+def describe_input(
+    variable: xr.Variable, own: tuple[Hashable, ...], values: Matrix, labels: list[Any], timed: bool
+) -> Column:
     first_given = values[np.isnan(values).argmin(axis=0), np.arange(values.shape[1])]
     kind, shape = variable.dtype.kind, tuple(variable.sizes[dim] for dim in own)
     example = np.where(np.isnan(first_given), 0.0 if labels else 1.0, first_given)

@@ -57,7 +57,9 @@ class Observations:
             times = variables["time"].values.reshape(1)
         self.timeline = Timeline(times, model, self.dim or "time")
 
-        observed = {name: self._read_observed(name, sensor) for sensor in model.sensors for name in sensor.names}
+        observed = {
+            name: self._read_observed(name, sensor) for sensor in model.sensors for name in sensor.names
+        }
         inputs = {name: self._read_input(name) for name in model.input_names if name in variables}
         self.schema = Schema(
             {name: column for name, (column, _) in observed.items()},
@@ -65,8 +67,15 @@ class Observations:
             self.sizes,
             tuple(name for name in variables if name not in model.observed),
         )
-        events = [column.timed and name in model.transition_names for name, (column, _) in inputs.items() for _ in range(column.size)]
-        y, given = (np.hstack([np.empty((self.rows, 0)), *(v for _, v in each.values())]) for each in (observed, inputs))
+        events = [
+            column.timed and name in model.transition_names
+            for name, (column, _) in inputs.items()
+            for _ in range(column.size)
+        ]
+        y, given = (
+            np.hstack([np.empty((self.rows, 0)), *(v for _, v in each.values())])
+            for each in (observed, inputs)
+        )
         self.table = Table(self.timeline, y, given, np.flatnonzero(events))
 
     def each_series(self) -> Iterator[tuple[Indices, Indices]]:
@@ -88,16 +97,22 @@ class Observations:
         return labels
 
     def locate(self, row: int) -> str:
-        labels = {name: label for name, label in self.labels(row).items() if name in (*self.grid, self.series)}
+        labels = {
+            name: label for name, label in self.labels(row).items() if name in (*self.grid, self.series)
+        }
         time = [f"{self.dim} {self.timeline.describe(row % self.length)}"] * (self.dim is not None)
-        return ", ".join(time + [f"{name} {label}" for name, label in labels.items()]) or "the one observation"
+        return (
+            ", ".join(time + [f"{name} {label}" for name, label in labels.items()]) or "the one observation"
+        )
 
     def _find_dimensions(self, dim: str | None) -> None:
         model = self.model
         dims = list(dict.fromkeys(each for name in model.observed for each in self.variables[name].dims))
         # Besides the declared ones, those that seqbayes itself gives to an array without `dims=`.
         unnamed = (match for each in dims if (match := _UNNAMED.fullmatch(str(each))))
-        self.own = model.own_dims | {match[0] for match in unnamed if match[1] in (*model.observed, *model.variables)}
+        self.own = model.own_dims | {
+            match[0] for match in unnamed if match[1] in (*model.observed, *model.variables)
+        }
         self.order = [each for each in dims if each not in self.own or each == dim]
         across = [each for each in self.order if each != dim]
         self.dim = dim if dim in dims else None
@@ -124,7 +139,9 @@ class Observations:
                             "if that lies within one observation, name it with Sensor(dims=)")  # fmt: skip
         values = flattened(variable, self.grid, dims)
         if values.dtype.kind not in "fiub":
-            raise DataError(f"{name!r} is observed, so it must hold numbers, not {values.dtype} such as {values.flat[0]!r}")
+            raise DataError(
+                f"{name!r} is observed, so it must hold numbers, not {values.dtype} such as {values.flat[0]!r}"
+            )
         values = values.astype(float, copy=False)
         self._check(name, values, sensor)
         return Column(dims, tuple(self.sizes[dim] for dim in dims), units=variable.attrs.get("units")), values
@@ -160,10 +177,14 @@ class Observations:
         if labels.dims != (self.dim,):
             if self.dim not in labels.dims and set(labels.dims) <= set(self.grid):
                 return [np.arange(self.length)]  # a dimension's series need no naming
-            raise DataError(f"series={self.series!r} must label the rows along {self.dim!r}, but has dims {labels.dims}")
+            raise DataError(
+                f"series={self.series!r} must label the rows along {self.dim!r}, but has dims {labels.dims}"
+            )
         codes, _ = pd.factorize(labels.values)
         if codes.min() < 0:
-            raise DataError(f"{self.series!r} is missing at {self.dim} {self.timeline.describe(codes.argmin())}; every row needs its series")
+            raise DataError(
+                f"{self.series!r} is missing at {self.dim} {self.timeline.describe(codes.argmin())}; every row needs its series"
+            )
         return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
     @cached_property

@@ -44,9 +44,16 @@ def fields(model: BoundModel, out: Report, keep: Collection[str]) -> Iterator[Fi
         if "sd" in keep:
             yield Field(f"{name}_sd", dims, out.sds[:, unknown.slots].reshape(shape), units)
         if "quantiles" in keep:
-            yield Field(f"{name}_quantiles", (*dims, "quantile"), out.quantiles[:, unknown.slots].reshape(*shape, -1), units)
+            yield Field(
+                f"{name}_quantiles",
+                (*dims, "quantile"),
+                out.quantiles[:, unknown.slots].reshape(*shape, -1),
+                units,
+            )
         if out.members.size:
-            yield Field(f"{name}_members", (*dims, "member"), out.members[:, unknown.slots].reshape(*shape, -1), units)
+            yield Field(
+                f"{name}_members", (*dims, "member"), out.members[:, unknown.slots].reshape(*shape, -1), units
+            )
     if out.members.size:
         yield Field("weight", ("member",), out.weights)
     if "covariance" in keep:
@@ -74,18 +81,24 @@ def check_names(fields: Iterator[Field], taken: Collection[Hashable]) -> None:
         seen.add(field.name)
 
 
-def to_dataset(fields: Iterator[Field], model: BoundModel, observations: Observations, attrs: dict[str, Any]) -> xr.Dataset:
+def to_dataset(
+    fields: Iterator[Field], model: BoundModel, observations: Observations, attrs: dict[str, Any]
+) -> xr.Dataset:
     grid, order = observations.grid, observations.order
     axes = [list(grid).index(dim) for dim in order]
     variables = {}
     for name, dims, values, units in fields:
         values = values.reshape((*grid.values(), *values.shape[1:]))
         values = values.transpose([*axes, *range(len(axes), values.ndim)])
-        variables[name] = xr.Variable((*order, *dims), values, {"units": units} if units else None, fastpath=True)
+        variables[name] = xr.Variable(
+            (*order, *dims), values, {"units": units} if units else None, fastpath=True
+        )
 
     dims_used = {dim for variable in variables.values() for dim in variable.dims}
     data, series = observations.data, observations.series
-    kept = [name for name in data.coords if set(data.variables[name].dims) <= dims_used and name not in variables]
+    kept = [
+        name for name in data.coords if set(data.variables[name].dims) <= dims_used and name not in variables
+    ]
     coords = {name: data.variables[name] for name in (*kept, *[series] * (series is not None))}
     indexes = {name: index for name, index in data.xindexes.items() if name in coords}
     added: dict[Hashable, Any] = {

@@ -57,10 +57,17 @@ def run(
     out = Report(runner.model, observations.rows, keep, method.health)
     check_names(fields(runner.model, out, keep), [*observations.grid, series])
     filter_all(runner, observations, out, progress)
-    return to_dataset(fields(runner.model, out, keep), runner.model, observations, provenance(method, runner.model, runner.seed))
+    return to_dataset(
+        fields(runner.model, out, keep),
+        runner.model,
+        observations,
+        provenance(method, runner.model, runner.seed),
+    )
 
 
-def filter_all(runner: Runner, observations: Observations, out: Report, progress: bool | None = False) -> None:
+def filter_all(
+    runner: Runner, observations: Observations, out: Report, progress: bool | None = False
+) -> None:
     """Take every series from its prior to its last row, on all cores where that pays."""
     work = _plan(observations)
     runners = [runner]
@@ -79,7 +86,9 @@ def filter_all(runner: Runner, observations: Observations, out: Report, progress
         def take_share(number: int) -> None:
             share = work[number :: len(runners)]
             try:
-                _filter_series(runners[number], observations, share, out.for_another_thread() if number else out, advance)
+                _filter_series(
+                    runners[number], observations, share, out.for_another_thread() if number else out, advance
+                )
             except _Abandoned:
                 pass
             except BaseException:
@@ -119,7 +128,11 @@ def _plan(observations: Observations) -> list[tuple[Pace, Indices]]:
 
 
 def _filter_series(
-    runner: Runner, observations: Observations, work: list[tuple[Pace, Indices]], out: Report, progress: Callable[[int], Any]
+    runner: Runner,
+    observations: Observations,
+    work: list[tuple[Pace, Indices]],
+    out: Report,
+    progress: Callable[[int], Any],
 ) -> None:
     table = observations.table
     try:
@@ -152,9 +165,13 @@ def _cores() -> int:
 def _voice_reservations(runners: list[Runner], observations: Observations, out: Report) -> None:
     reservations = runners[0].method.reservations(dict(zip(out.health_names, out.healths.T, strict=True)))
     if ignored := observations.table.ignored.sum():
-        reservations[f"{ignored} observed values count as missing, because an input of their sensor is missing"] = observations.table.ignored
+        reservations[
+            f"{ignored} observed values count as missing, because an input of their sensor is missing"
+        ] = observations.table.ignored
     for complaint in [runner.model.row.complaint for runner in runners if runner.model.row.complaint][:1]:
-        reservations[f"some points failed and were set aside (see `failed`), as when {complaint}"] = out.failures
+        reservations[f"some points failed and were set aside (see `failed`), as when {complaint}"] = (
+            out.failures
+        )
     for reservation, rows in reservations.items():
         if count := np.count_nonzero(rows):
             first = observations.locate(int(np.flatnonzero(rows)[0]))

@@ -50,7 +50,9 @@ def require_method(method: Any) -> None:
     if isinstance(method, type) and issubclass(method, Filter):
         raise ModelError(f"the method must be an instance: write {method.__name__}(), with its brackets")
     if not isinstance(method, Filter):
-        raise ModelError(f"the method must be a sb.Filter, such as sb.UnscentedKalmanFilter(), not {method!r}")
+        raise ModelError(
+            f"the method must be a sb.Filter, such as sb.UnscentedKalmanFilter(), not {method!r}"
+        )
 
 
 class Runner:
@@ -76,7 +78,9 @@ class Runner:
         digest = hashlib.blake2b(repr(sorted(map(_canonical, labels))).encode(), digest_size=16).digest()
         key = np.frombuffer(digest, "<u4").tolist()
         rng = Random(np.random.SeedSequence(self.seed, spawn_key=[*key, 0]))
-        spare = Random(np.random.SeedSequence(self.seed, spawn_key=[*key, 1])) if pace.kind == CONTINUOUS else rng
+        spare = (
+            Random(np.random.SeedSequence(self.seed, spawn_key=[*key, 1])) if pace.kind == CONTINUOUS else rng
+        )
         return Track(clock, rng, spare)
 
     def advance(
@@ -94,7 +98,16 @@ class Runner:
         while done < len(indices):
             rows, began = indices[done : done + self.slice], time.perf_counter()
             track.belief = filter_rows(
-                self.steps, track.belief, self.spare, track.rng, track.spare_rng, clock, self.model, table, rows, out
+                self.steps,
+                track.belief,
+                self.spare,
+                track.rng,
+                track.spare_rng,
+                clock,
+                self.model,
+                table,
+                rows,
+                out,
             )
             rate = len(rows) / max(time.perf_counter() - began, 1e-9)
             self.slice = int(min(max(rate * _SLICE_SECONDS, 1), 8 * self.slice, 2**20))

@@ -46,8 +46,12 @@ def simulate(
     given = _as_given(model, parameters)
     fixed = _with_inputs_for(model, given)
     inputs = data.drop_vars([*model.observed, *given.data_vars], errors="ignore").assign_coords(data.coords)
-    inputs = inputs.merge(given.rename({name: f"{name}_start" for name in given.data_vars if name in model.state}))
-    observations = Observations(fixed, inputs.assign(_placeholders(fixed, data, inputs, given, dim, series)), dim, series)
+    inputs = inputs.merge(
+        given.rename({name: f"{name}_start" for name in given.data_vars if name in model.state})
+    )
+    observations = Observations(
+        fixed, inputs.assign(_placeholders(fixed, data, inputs, given, dim, series)), dim, series
+    )
 
     runner = Runner(fixed, observations.schema, Simulation(), seed_from(rng))
     out = Report(runner.model, observations.rows, ["predicted"], ())
@@ -59,20 +63,28 @@ def simulate(
 
     truth = gather([found[unknown.name] for unknown in runner.model.space.unknowns])
     observed = gather([found[f"{name}_predicted"]._replace(name=name) for name in model.observed])
-    supplied = {name: data.variables[name] for name in model.input_names if name in data.data_vars and name != series}
-    return truth.assign({name: given[name] for name in given.data_vars if name not in model.state}), observed.assign(supplied)
+    supplied = {
+        name: data.variables[name] for name in model.input_names if name in data.data_vars and name != series
+    }
+    return truth.assign(
+        {name: given[name] for name in given.data_vars if name not in model.state}
+    ), observed.assign(supplied)
 
 
 def _as_data(times_or_data: Any, dim: str | None) -> xr.Dataset:
     if isinstance(times_or_data, xr.Dataset | pd.DataFrame):
         return as_dataset(times_or_data, dim)
-    times = np.arange(times_or_data) if isinstance(times_or_data, int | np.integer) else np.asarray(times_or_data)
+    times = (
+        np.arange(times_or_data) if isinstance(times_or_data, int | np.integer) else np.asarray(times_or_data)
+    )
     return xr.Dataset(coords={dim or "time": times})
 
 
 def _as_given(model: Model, parameters: Any) -> xr.Dataset:
     if isinstance(parameters, xr.DataTree):
-        parameters = (parameters["posterior"] if "posterior" in parameters.children else parameters).to_dataset()
+        parameters = (
+            parameters["posterior"] if "posterior" in parameters.children else parameters
+        ).to_dataset()
     if isinstance(parameters, xr.Dataset):
         return parameters[[name for name in parameters.data_vars if name in model.variables]]
     given = {}
@@ -86,7 +98,11 @@ def _as_given(model: Model, parameters: Any) -> xr.Dataset:
 
 def _with_inputs_for(model: Model, given: Mapping[Hashable, Any]) -> Model:
     """The model that reads these parameters and starts from its data, where each series may have its own."""
-    state = {name: replace(model.variables[name], prior=_reader(f"{name}_start")) for name in model.state if name in given}
+    state = {
+        name: replace(model.variables[name], prior=_reader(f"{name}_start"))
+        for name in model.state
+        if name in given
+    }
     parameters = {name: value for name, value in model.parameters.items() if name not in given}
     return replace(model, state={**model.state, **state}, parameters=parameters) if given else model
 
@@ -95,7 +111,9 @@ def _reader(name: str) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         return value
 
-    vars(read)["__signature__"] = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)])
+    vars(read)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)]
+    )
     return read
 
 
@@ -107,7 +125,11 @@ def _placeholders(
     outer = [each for name in present for each in data[name].dims] or data.dims
     draws = [each for each in given.dims if "_dim_" not in str(each)]
     sizes = {**inputs.sizes, **data.sizes}
-    grid = {each: sizes[each] for each in (*draws, *outer) if each not in model.own_dims and "_dim_" not in str(each)}
+    grid = {
+        each: sizes[each]
+        for each in (*draws, *outer)
+        if each not in model.own_dims and "_dim_" not in str(each)
+    }
     scalars = {name: xr.Variable(list(grid), np.ones(list(grid.values()))) for name in model.observed}
     names = Names(model, Observations(model, inputs.assign(scalars), dim, series).schema)
     placeholders = {}
@@ -115,9 +137,15 @@ def _placeholders(
         if sensor.function is None:
             raise ModelError(f"the sensor of {', '.join(sensor.names)} has no function to simulate with")
         if all(name in data for name in sensor.names):
-            owns = [{each: size for each, size in data[name].sizes.items() if each not in grid} for name in sensor.names]
+            owns = [
+                {each: size for each, size in data[name].sizes.items() if each not in grid}
+                for name in sensor.names
+            ]
         else:
-            owns = [_own_sizes(name, shape, sensor, names) for name, shape in zip(sensor.names, _shapes(sensor, names), strict=True)]
+            owns = [
+                _own_sizes(name, shape, sensor, names)
+                for name, shape in zip(sensor.names, _shapes(sensor, names), strict=True)
+            ]
         for name, own in zip(sensor.names, owns, strict=True):
             placeholders[name] = xr.Variable([*grid, *own], np.ones([*grid.values(), *own.values()]))
     return placeholders
@@ -127,11 +155,17 @@ def _shapes(sensor: Sensor, names: Names) -> list[tuple[int, ...]]:
     """What a sensor returns for each of its variables, found by calling it."""
     owner, count = f"the sensor of {', '.join(sensor.names)}", len(sensor.names)
     if isinstance(sensor.function, Linear):
-        size = np.size(names.scope().example(owner, sensor.function.matrix)) // max(names.scope().states, 1) // count
+        size = (
+            np.size(names.scope().example(owner, sensor.function.matrix))
+            // max(names.scope().states, 1)
+            // count
+        )
         return [(size,) * (size > 1)] * count
     result = names.scope().example(owner, sensor.function)
     whole = count == 1 and not (isinstance(result, tuple) and len(result) == 1)
-    parts = [result] if whole else list(result) if np.iterable(result) and len(result) == count else [0] * count
+    parts = (
+        [result] if whole else list(result) if np.iterable(result) and len(result) == count else [0] * count
+    )
     shapes = [np.shape(part)[: -1 if isinstance(sensor.function, Vectorized) else None] for part in parts]
     return [() if shape == (1,) and not sensor.dims else shape for shape in shapes]
 

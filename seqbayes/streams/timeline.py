@@ -49,7 +49,9 @@ class Timeline:
         start = self.model.start
         if start is None:
             return None
-        if self.dated == isinstance(start, int | float | np.integer | np.floating) and not isinstance(start, np.timedelta64):
+        if self.dated == isinstance(start, int | float | np.integer | np.floating) and not isinstance(
+            start, np.timedelta64
+        ):
             kind = "dates or durations" if self.dated else "numbers"
             raise ModelError(f"start={start!r} does not suit {self.name}, which holds {kind}")
         try:
@@ -82,7 +84,9 @@ class Timeline:
                 raise ModelError(f"step= must be positive, not {step!r}")
             return Pace(FIXED, step * self.unit)
         if not self.dated:
-            raise ModelError(f"step={step!r} needs dates, but {self.name} holds numbers; give a number or 'row'")
+            raise ModelError(
+                f"step={step!r} needs dates, but {self.name} holds numbers; give a number or 'row'"
+            )
         if step in _MONTHS and self.values.dtype.kind != "m":
             return Pace(CALENDAR, _MONTHS[step])
         return Pace(FIXED, _seconds(step, "step"))
@@ -92,7 +96,9 @@ class Timeline:
         if self.declared_pace != Pace(FIXED):
             return self.declared_pace
         if self.start is not None and not np.ptp(self.ticks[rows], axis=0).any():
-            return Timeline(np.append(self.start.values, self.values[rows[0]]), self.model)._implied(np.arange(2))
+            return Timeline(np.append(self.start.values, self.values[rows[0]]), self.model)._implied(
+                np.arange(2)
+            )
         return self._implied(rows)
 
     def _implied(self, rows: Indices) -> Pace:
@@ -154,7 +160,9 @@ def _ticks(values: Any, name: str) -> Matrix:
 
         ticks[:, 0] = cftime.date2num(values, _EPOCH, values[0].calendar)
     else:
-        raise DataError(f"{name} must hold numbers, dates or durations, not {values[0]!r}; see sb.open_observations")
+        raise DataError(
+            f"{name} must hold numbers, dates or durations, not {values[0]!r}; see sb.open_observations"
+        )
     if not np.isfinite(ticks).all():
         position = np.flatnonzero(~np.isfinite(ticks).all(axis=1))[0]
         raise DataError(f"{name} is {values[position]} at position {position}; every row needs a time")
@@ -171,4 +179,6 @@ def _seconds(duration: Any, setting: str) -> float:
                 return float(seconds)
     except ValueError:
         pass
-    raise ModelError(f"{setting}={duration!r} is no duration; use one of {', '.join(_SECONDS)}, or one such as '15min'")
+    raise ModelError(
+        f"{setting}={duration!r} is no duration; use one of {', '.join(_SECONDS)}, or one such as '15min'"
+    )

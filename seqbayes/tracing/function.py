@@ -81,7 +81,9 @@ class Function(Struct):
         return self
 
     @classmethod
-    def of(cls, label: str, function: Any, arguments: list[Argument], layout: Layout, probe: Probe) -> "Function":
+    def of(
+        cls, label: str, function: Any, arguments: list[Argument], layout: Layout, probe: Probe
+    ) -> "Function":
         """`function` takes the `arguments` in order, and returns what `layout` describes."""
         together = isinstance(function, Vectorized)
         self = cls(label, VECTORIZED if together else POINTWISE, layout.size, arguments)
@@ -111,7 +113,7 @@ class Function(Struct):
         """`None` where only calls could tell."""
         if self.shared or self.matrix is not None:
             return True
-        return (None if self.outputs is None else analysis.is_affine(self.outputs))
+        return None if self.outputs is None else analysis.is_affine(self.outputs)
 
     def unknowns_read(self) -> list[frozenset[int]]:
         """For each output, the unknowns that it may depend on."""
@@ -123,7 +125,9 @@ class Function(Struct):
     def jacobian(self, unknowns: int) -> "Function":
         """The exact derivatives of a traced or shared function, size × unknowns, flattened."""
         if self.matrix is not None:
-            return Function.constant(self.label, np.pad(self.matrix, [(0, 0), (0, unknowns - self.matrix.shape[1])]))
+            return Function.constant(
+                self.label, np.pad(self.matrix, [(0, 0), (0, unknowns - self.matrix.shape[1])])
+            )
         derivatives = analysis.jacobian(self.outputs or [0.0] * self.size, unknowns)
         return Function.traced(f"the derivative of {self.label}", derivatives, self.arguments)
 

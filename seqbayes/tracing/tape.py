@@ -18,7 +18,6 @@ from seqbayes.kernels.compiled import (
     call_ufunc,
     compiled,
     simd,
-    span,
     ufunc_loop,
 )
 from seqbayes.tracing.analysis import needed, varies
@@ -78,7 +77,9 @@ class Tape(Struct):
                 free += {place(each) for each in spent if last_use[each.number] == symbol.number}
 
         self.results = np.array([place(output) for output in outputs])
-        self.broadcasts = np.array(list({place(each) for each in _symbols(read_by_points) if not each.varies}))
+        self.broadcasts = np.array(
+            list({place(each) for each in _symbols(read_by_points) if not each.varies})
+        )
         self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
         self.row_code, self.point_code = (np.array(code[kind]).reshape(-1, 7) for kind in (False, True))
         # An odd multiple of eight, so that the registers do not all compete for the same cache lines.
@@ -96,7 +97,7 @@ class Tape(Struct):
             self.filled = 1
         if self.filled < block:
             for register in self.broadcasts:
-                for p in span(1, block):
+                for p in range(1, block):
                     registers[register, p] = registers[register, 0]
             self.filled = block
         start = 0
@@ -116,8 +117,8 @@ def _symbols(values: Any) -> list[Symbol]:
 
 @simd
 def _move(source: Vector, start: int, target: Vector, to: int, size: int) -> None:
-    for p in span(0, size):
-        target[np.uint64(to) + p] = source[np.uint64(start) + p]
+    for p in range(size):
+        target[to + p] = source[start + p]
 
 
 @simd

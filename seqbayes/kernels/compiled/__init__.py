@@ -5,24 +5,14 @@ that compiled code can hold; any other attribute is Python's alone. Its `@compil
 methods can be called from either side, with positional arguments.
 
 Compiled code here neither allocates nor counts references, which would cost more than a small filter's
-arithmetic. Python owns every array, and gives each object the scratch space that it needs.
+arithmetic. Python owns every array, and gives each object the scratch space that it needs. Indices count
+from zero up: there is no `a[-1]`.
 """
 
+from seqbayes.kernels.compiled.arrays import Flags, IndexTable, Indices, Matrices, Matrix, Vector, Words
 from seqbayes.kernels.compiled.foreign import call_native, call_ufunc, interpreted, ufunc_loop
-from seqbayes.kernels.compiled.functions import compiled, simd, simd_sum, span
-from seqbayes.kernels.compiled.structs import (
-    Flags,
-    IndexTable,
-    Indices,
-    Matrices,
-    Matrix,
-    Struct,
-    Vector,
-    Words,
-    compiled_for_structs,
-    duplicate,
-    flat,
-)
+from seqbayes.kernels.compiled.functions import compiled, simd, simd_sum
+from seqbayes.kernels.compiled.structs import Struct, compiled_for_structs, duplicate, flat
 
 __all__ = [
     "Flags",
@@ -42,6 +32,5 @@ __all__ = [
     "interpreted",
     "simd",
     "simd_sum",
-    "span",
     "ufunc_loop",
 ]

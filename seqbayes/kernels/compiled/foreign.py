@@ -9,9 +9,9 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
+from seqbayes.kernels.compiled.arrays import WORD
 from seqbayes.kernels.compiled.functions import F, call_template
 
-WORD = ir.IntType(64)
 OBJECT_HEADER = object.__basicsize__ // 8
 
 
@@ -66,7 +66,7 @@ def call_ufunc(_: Any, loop: Any, data: Any, operands: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vectors = cgutils.unpack_tuple(builder, values[2])
-        starts = [context.make_array(operands.dtype)(context, builder, vector).data for vector in vectors]
+        starts = [context.make_array(operands[0])(context, builder, vector).data for vector in vectors]
         lists = [[builder.ptrtoint(start, WORD) for start in starts], [values[3]], [WORD(8)] * len(starts)]
         stacked = [cgutils.alloca_once_value(builder, cgutils.pack_array(builder, words)) for words in lists]
         addresses = [builder.ptrtoint(pointer, WORD) for pointer in stacked]

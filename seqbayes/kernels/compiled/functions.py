@@ -17,9 +17,17 @@ from numba import extending, types
 from numba.core import codegen, compiler, registry
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 
+from seqbayes.kernels.compiled.arrays import plain
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_rewrites": True, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nopython": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_rewrites": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def compiled(function: F) -> F:
@@ -42,7 +50,7 @@ def call_template(key: Any, signature_for: Callable[..., Any], generate: Callabl
 
     def generic(template: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
         this = (template.this,) if hasattr(template, "this") else ()
-        signature = signature_for(*this, *map(types.unliteral, arguments))
+        signature = signature_for(*this, *(plain(types.unliteral(each)) for each in arguments))
         return Signature(signature.return_type, signature.args[len(this) :], *this or [None])
 
     extending.lower_builtin(key, types.VarArg(types.Any))(generate)
@@ -93,7 +101,10 @@ class _Entry(registry.CPUDispatcher):
 
     def call(self, context: Any, builder: Any, signature: Any, values: Any) -> Any:
         piece = self.translate(signature.args)
-        linked, needed = context.active_code_library._linking_libraries, [piece.library, *piece.library._linking_libraries]
+        linked, needed = (
+            context.active_code_library._linking_libraries,
+            [piece.library, *piece.library._linking_libraries],
+        )
         # Callers come first, since the linker drops what nothing has yet asked for.
         linked[:] = [each for each in linked if each not in needed] + needed
         return context.call_internal(builder, piece.fndesc, signature, values)
@@ -103,7 +114,9 @@ class _Entry(registry.CPUDispatcher):
         self.targetdescr.options.parse_as_flags(flags, self.options | {"no_cpython_wrapper": True})
         flags.no_compile = True
         library = _Piece(self.targetctx.codegen(), self.py_func.__qualname__)
-        piece = compiler.compile_extra(self.typingctx, self.targetctx, self.py_func, arguments, None, flags, {}, library)
+        piece = compiler.compile_extra(
+            self.typingctx, self.targetctx, self.py_func, arguments, None, flags, {}, library
+        )
         library.get_function(piece.fndesc.llvm_func_name).add_function_attribute(self.attribute)
         return piece
 
@@ -124,12 +137,3 @@ class _Piece(codegen.JITCodeLibrary):
 
 
 extending.typeof_impl.register(_Entry)(lambda entry, _: entry._numba_type_)
-
-
-@builtin(
-    lambda *_: types.unsigned_range_state64_type(types.uint64, types.uint64),
-    lambda context, builder, signature, values: context.get_function(range, signature)(builder, values),
-)
-def span(start: int, stop: int) -> range:
-    """`range` for indices that are never negative; knowing so, the compiler vectorises the loop."""
-    return range(start, stop)

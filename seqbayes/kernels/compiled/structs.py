@@ -11,18 +11,10 @@ import numpy as np
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numpy.typing import NDArray
 
-from seqbayes.kernels.compiled.foreign import OBJECT_HEADER, WORD
+from seqbayes.kernels.compiled.arrays import WORD, Matrix, Plain, Vector, assemble
+from seqbayes.kernels.compiled.foreign import OBJECT_HEADER
 from seqbayes.kernels.compiled.functions import F, builtin, compiled
-
-Vector = Annotated[NDArray[np.float64], types.float64[::1]]
-Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
-Matrices = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
-Indices = Annotated[NDArray[np.int64], types.int64[::1]]
-IndexTable = Annotated[NDArray[np.int64], types.int64[:, ::1]]
-Words = Annotated[NDArray[np.uint64], types.uint64[::1]]
-Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 
 T = TypeVar("T")
 
@@ -116,7 +108,7 @@ def _field_type(hint: Any) -> Any:
     if origin is Annotated:
         return arguments[1]
     if origin is tuple and isinstance(item := _field_type(arguments[0]), _StructType):
-        return types.Array(item, 1, "C")
+        return Plain(item, 1)
     return getattr(hint, "_numba_type_", _SCALARS.get(hint))
 
 
@@ -169,17 +161,11 @@ def _get_field(context: Any, builder: Any, struct: _StructType, address: Any, na
     if isinstance(kind, _StructType):
         return target
     # The field points to a PyArrayObject, which starts with its data, its rank and its shape.
-    result = context.make_array(kind)(context, builder)
     sizes = _load_constant(builder, target, OBJECT_HEADER + 2)
     shape = [_load_constant(builder, sizes, axis) for axis in range(kind.ndim)]
-    strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
-    for size in shape[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], size))
-    data = builder.inttoptr(_load_constant(builder, target, OBJECT_HEADER), result.data.type)
-    parent = builder.inttoptr(target, result.parent.type)
-    layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
-    context.populate_array(result, data=data, meminfo=None, parent=parent, **layout)
-    return result._getvalue()
+    item = context.get_data_type(kind.dtype)
+    data = builder.inttoptr(_load_constant(builder, target, OBJECT_HEADER), item.as_pointer())
+    return assemble(context, builder, kind, data, shape, builder.inttoptr(target, cgutils.voidptr_t))
 
 
 @extending.lower_setattr_generic(_StructType)
@@ -228,13 +214,10 @@ def duplicate(source: T, spare: T) -> T:
 
 def _flatten(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     matrix = context.make_array(signature.args[0])(context, builder, values[0])
-    vector = context.make_array(signature.return_type)(context, builder)
-    layout = {"shape": [matrix.nitems], "strides": [matrix.itemsize], "itemsize": matrix.itemsize}
-    context.populate_array(vector, data=matrix.data, meminfo=None, **layout)
-    return vector._getvalue()
+    return assemble(context, builder, signature.return_type, matrix.data, [matrix.nitems])
 
 
-@builtin(lambda matrix: types.float64[::1](types.float64[:, ::1]), _flatten)
+@builtin(lambda matrix: Plain(matrix.dtype, 1)(matrix), _flatten)
 def flat(matrix: Matrix) -> Vector:
     """The same memory as one vector, without the checks that `reshape` makes."""
     return matrix.reshape(-1)
