@@ -27,9 +27,7 @@ model = sb.Model(
     transition=sb.Transition(move, noise=sb.Gaussian(cov=drift)),
     sensors=[
         sb.Sensor(["east", "north"], lambda east, north: (east, north), noise=sb.Gaussian(sd=10)),
-        sb.Sensor(
-            ["speed", "course"], speed_and_course, noise=sb.Gaussian(sd=[0.5, 10]), period={"course": 360}
-        ),
+        sb.Sensor(["speed", "course"], speed_and_course, noise=sb.Gaussian(sd=[0.5, 10]), period={"course": 360}),
     ],
 )
 data = sb.open_observations(Path(__file__).resolve().parent.parent / "data" / "ferries.csv")

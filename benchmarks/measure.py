@@ -80,9 +80,7 @@ def timed(job, seed):
 
 def peak_bytes():
     """The largest resident size of this process, or of one that it ran."""
-    own, children = (
-        resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
+    own, children = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     if sys.platform == "darwin":
         return max(own, children)
     # On Linux ru_maxrss starts from the parent's peak, and VmHWM does not.

@@ -26,9 +26,7 @@ def seqbayes(problem, members, inflation, local):
     if local:
         settings["localization"] = sb.Localization({"site": HALF_WIDTH}, period={"site": len(problem.sites)})
     model, data, method = problem.model(), problem.dataset(), sb.EnsembleKalmanFilter(members, **settings)
-    return Job(
-        lambda seed: sb.run(model, data, method, rng=seed), lambda result: summary(problem, result.x.values)
-    )
+    return Job(lambda seed: sb.run(model, data, method, rng=seed), lambda result: summary(problem, result.x.values))
 
 
 def dapper(problem, members, inflation, local):

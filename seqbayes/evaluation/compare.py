@@ -62,17 +62,13 @@ def _errors(model: Model, result: xr.Dataset, truth: xr.Dataset) -> dict[str, fl
     for name in (name for name in model.priors if name in truth):
         estimate, actual = result[name], truth[name]
         shared = {
-            dim: estimate[dim].values
-            for dim in actual.dims
-            if dim in estimate.coords and dim in actual.coords
+            dim: estimate[dim].values for dim in actual.dims if dim in estimate.coords and dim in actual.coords
         }
         if not all(np.array_equal(labels, actual[dim].values) for dim, labels in shared.items()):
             try:
                 actual = actual.reindex(shared)
             except ValueError:
-                raise DataError(
-                    f"truth= repeats times, so it must have the data's own rows for {name!r}"
-                ) from None
+                raise DataError(f"truth= repeats times, so it must have the data's own rows for {name!r}") from None
         error = (estimate.variable - actual.variable).values
         if (period := model.variables[name].period) is not None:
             error = (error + np.divide(period, 2)) % period - np.divide(period, 2)

@@ -108,14 +108,17 @@ class Conditioner(Struct):
             distance = self.distance_from_guess()
             if distance < SETTLED:
                 return
-            if dot(self.move, self.last_move) < 0 and distance > last_distance / 4:
-                damping /= 2
+            # Passes swing when their points straddle a fold of the sensor: go less far, with points closer in.
+            swings = dot(self.move, self.last_move) < 0 and distance > last_distance / 4
+            damping = max(damping / 2, 1 / 16) if swings else min(2 * damping, 1.0)
+            narrowing = 1 / 4 if swings and distance > 100 * SETTLED else 1.0
             assign(self.last_move, self.move)
             last_distance = distance
             for j in range(size):
                 self.guess[j] += damping * (self.shift[j] - self.guess[j])
                 for i in range(j, size):
                     self.guess_root[j, i] += damping * (self.shrink[j, i] - self.guess_root[j, i])
+                    self.guess_root[j, i] *= narrowing
 
     @compiled
     def update_prediction(self) -> None:
@@ -220,9 +223,7 @@ class Conditioner(Struct):
         line.fit(self.mean, self.root, row)
         error = 0.0
         for k in range(self.count):
-            error += (
-                self.precisions[k] * wrap(line.value[present[k]] - self.expected[k], periods[present[k]]) ** 2
-            )
+            error += self.precisions[k] * wrap(line.value[present[k]] - self.expected[k], periods[present[k]]) ** 2
         return error < STRAIGHT
 
     @compiled

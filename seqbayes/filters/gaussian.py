@@ -38,9 +38,7 @@ class GaussianSteps(Struct):
 
     def __init__(self, model: BoundModel, rule: SigmaRule, most_passes: int) -> None:
         self.transition = Linearisation(model, model.transition, rule)
-        self.sensors = tuple(
-            Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors
-        )
+        self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
         self.rows, self.forecast_row = np.empty((model.size, model.size)), -1
 
     def start(self, model: BoundModel, rng: Random) -> GaussianBelief:

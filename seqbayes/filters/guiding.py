@@ -69,9 +69,7 @@ def guided_sample(
 
 
 class _Guide:
-    def __init__(
-        self, prediction: Prediction, log_likelihood: Callable[[Matrix], Vector], rng: Random
-    ) -> None:
+    def __init__(self, prediction: Prediction, log_likelihood: Callable[[Matrix], Vector], rng: Random) -> None:
         self.prediction, self.log_likelihood, self.rng = prediction, log_likelihood, rng
         coordinates = standardised(prediction.centres, prediction.weights)[:MOST_DIMENSIONS]
         self.features = np.vstack([np.ones(len(prediction.weights)), coordinates])
@@ -102,9 +100,7 @@ class _Guide:
             residuals = noise - fit.coefficients @ self.features.take(ancestors, 1)
             errors = np.linalg.inv(fit.root.T) @ residuals
             for move in range(moves):
-                new_ancestors = (
-                    ancestors if move % 2 else rng.permutation(resample(prediction.weights, count, rng))
-                )
+                new_ancestors = ancestors if move % 2 else rng.permutation(resample(prediction.weights, count, rng))
                 new_errors = math.sqrt(1 - step**2) * errors + step * rng.normals(*errors.shape)
                 new_noise = self.noise(fit, new_ancestors, new_errors)
                 new_log_likelihoods = self.log_likelihood(prediction.place(new_ancestors, new_noise))

@@ -16,7 +16,10 @@ from seqbayes.model.space import Space, from_unbounded, unbounded
 class KernelDensity:
     """Smooths the `chosen` unknowns, given the others. Whole numbers are never smoothed."""
 
-    def __init__(self, space: Space, points: Matrix, weights: Vector, chosen: Flags) -> None:
+    def __init__(
+        self, space: Space, points: Matrix, weights: Vector, chosen: Flags, width: float | None = None
+    ) -> None:
+        """`width` is the kernels' share of the cloud's spread; by default, Silverman's rule."""
         self.space, self.points, self.weights = space, points, weights
         self.smoothed = chosen & (points != np.round(points)).any(axis=1)
         self.dimension = min(int(self.smoothed.sum()), len(weights))
@@ -31,7 +34,7 @@ class KernelDensity:
         own, others = self.centres[self.smoothed], standardised(self.centres[~self.smoothed], weights)
         residuals = own - (own @ weights)[:, None]
         residuals -= (residuals * weights) @ others.T @ others
-        width = (4 / (len(weights) * (self.dimension + 2))) ** (1 / (self.dimension + 4))  # Silverman's rule
+        width = width or min((4 / (len(weights) * (self.dimension + 2))) ** (1 / (self.dimension + 4)), 1)
         self.centres[self.smoothed] -= (1 - math.sqrt(1 - width**2)) * residuals
         self.root = width * root_of_cloud(residuals, weights)
 

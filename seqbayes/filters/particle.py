@@ -61,7 +61,7 @@ class ParticleFilter(Filter):
         return ParticleSteps(self, model)
 
     def reservations(self, health: dict[str, Vector]) -> dict[str, Any]:
-        collapsed = health["ess"] < enough_ancestors(self.particles) / 10
+        collapsed = health["ess"] < enough_ancestors(self.particles) / 6
         return {"the particles collapsed onto a few (see `ess`; look for outliers, or use more)": collapsed}
 
 
@@ -101,7 +101,7 @@ class ParticleSteps(Struct):
         self.scheme, self.least_ess = SCHEMES.index(method.resampling), method.resample_below * count
         self.model, self.unshaken, self.exp = model, never_shaken(model), EXP
         self.rescues = method.proposal == "auto"
-        self.smooths = self.rescues and self.unshaken.any()
+        self.smooths = self.rescues and bool(self.unshaken.any())
         self.earlier, self.ancestors = np.empty((model.size, count)), np.empty(count, np.int64)
         self.uniforms = np.empty(count + 1)
         self.earlier_weights = self.uniforms[:count]  # never needed at the same time
@@ -189,9 +189,7 @@ class ParticleSteps(Struct):
     def resample_smoothly(self, belief: Particles, rng: Random) -> float:
         density = KernelDensity(self.model.space, belief.points, belief.weights, self.unshaken)
         if density.dimension:
-            belief.points[:] = density.place(
-                self.ancestors, rng.normals(density.dimension, len(self.ancestors))
-            )
+            belief.points[:] = density.place(self.ancestors, rng.normals(density.dimension, len(self.ancestors)))
         return density.dimension
 
     @interpreted
@@ -203,17 +201,19 @@ class ParticleSteps(Struct):
             sample = rescue.from_prior() or sample
         elif self.moved_row == row.serial:
             sample = rescue.from_ancestors(self.earlier) or sample
-        if ancestry(sample) < enough_ancestors(count):
-            sample = rescue.from_kernels(belief.points) or sample
         self.ancestry = ancestry(sample)
+        if self.ancestry < enough_ancestors(count):
+            smoothed = rescue.from_kernels(belief.points, None)
+            if smoothed and ancestry(smoothed) >= enough_ancestors(count):
+                sample, self.ancestry = smoothed, ancestry(smoothed)
+            else:  # Beyond the cloud's edge only its Gaussian reaches. That is a guess, so `ess` stays low.
+                sample = rescue.from_kernels(belief.points, 1.0) or sample
         belief.points[:], belief.log_weights[:] = sample.points, sample.log_weights
         return normalise(belief.log_weights, belief.weights, self.exp)
 
     @interpreted
     def refuse_impossible(self) -> None:
-        raise DataError(
-            "the observation is impossible under every particle; check it, and the sensor's noise"
-        )
+        raise DataError("the observation is impossible under every particle; check it, and the sensor's noise")
 
 
 @simd_sum

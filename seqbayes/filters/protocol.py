@@ -69,7 +69,7 @@ class Filter:
 def require_count(method: Filter, name: str, least: int) -> None:
     """Check a setting that counts something; `1e4` is as good as `10_000`."""
     value = getattr(method, name)
-    if not isinstance(value, int | float | np.number) or not value >= least or value % 1:
+    if not isinstance(value, int | float | np.integer | np.floating) or not value >= least or value % 1:
         raise ModelError(
             f"{type(method).__name__} needs {name}= to be a whole number from {least} up, not {value!r}"
         )

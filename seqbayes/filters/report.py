@@ -209,9 +209,7 @@ def _natural_moments(space: Space, slot: int, mean: float, sd: float) -> tuple[f
 
 def _mean_and_root(mean: Any, covariance: Any, size: int) -> tuple[Vector, Matrix]:
     if np.shape(mean) != (size,) or np.shape(covariance) != (size, size):
-        raise ModelError(
-            f"the filter must report a mean of shape {(size,)} and a covariance of {(size, size)}"
-        )
+        raise ModelError(f"the filter must report a mean of shape {(size,)} and a covariance of {(size, size)}")
     if (root := root_of(covariance)) is None:
         raise ModelError(f"the filter reported a covariance that is not positive semidefinite:\n{covariance}")
     return np.array(mean, float), root

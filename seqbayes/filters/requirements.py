@@ -9,9 +9,7 @@ from seqbayes.model.structure import read_only_by_noise
 def require_filterable(model: BoundModel) -> None:
     """For every filter."""
     if not model.size:
-        raise ModelError(
-            "the model has nothing to estimate: give it a state, or a parameter with a distribution"
-        )
+        raise ModelError("the model has nothing to estimate: give it a state, or a parameter with a distribution")
     for sensor in model.sensors:
         if sensor.random:
             raise ModelError(
@@ -27,7 +25,7 @@ def require_moments(model: BoundModel, method: str) -> None:
     for sensor in model.sensors:
         if sensor.family == OWN_LIKELIHOOD:
             raise ModelError(
-                f"{method} needs a function and a noise, but {sensor.name} has only log_likelihood=; use ParticleFilter"
+                f"{method} needs a noise, but {sensor.name} has only log_likelihood=; use ParticleFilter"
             )
     if hidden := read_only_by_noise(model):
         raise ModelError(

@@ -19,13 +19,13 @@ MOST_ROUNDS = 30
 
 
 def enough_ancestors(count: int) -> float:
-    return min(50, KEPT * count)
+    return min(30, KEPT * count)
 
 
 def ancestry(sample: Sample) -> float:
     """The effective number of distinct ancestors: a sample is no better than that."""
     weights, log_total = normalised(sample.log_weights)
-    return effective_size(np.bincount(sample.ancestors, weights)) if log_total > -np.inf else 0.0
+    return effective_size(np.bincount(sample.ancestors, weights).astype(float)) if log_total > -np.inf else 0.0
 
 
 class Rescue:
@@ -37,9 +37,7 @@ class Rescue:
 
     def from_prior(self) -> Sample | None:
         prior = self.model.prior
-        prediction = Prediction(
-            np.ones(1), np.zeros((0, 1)), self.model.size, lambda _, u: prior.from_normal(u)
-        )
+        prediction = Prediction(np.ones(1), np.zeros((0, 1)), self.model.size, lambda _, u: prior.from_normal(u))
         sample = guided_sample(prediction, self.log_likelihood, self.count, self.rng)
         return sample and sample._replace(ancestors=np.arange(self.count))
 
@@ -67,9 +65,9 @@ class Rescue:
         prediction = Prediction(self.weights, centres, transition.size, place)
         return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
 
-    def from_kernels(self, predicted: Matrix) -> Sample | None:
+    def from_kernels(self, predicted: Matrix, width: float | None) -> Sample | None:
         """When too few ancestors lie near the observation, smooth the predicted cloud so that more do."""
-        density = KernelDensity(self.model.space, predicted, self.weights, np.ones(len(predicted), bool))
+        density = KernelDensity(self.model.space, predicted, self.weights, np.ones(len(predicted), bool), width)
         prediction = Prediction(self.weights, density.centres, density.dimension, density.place)
         return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
 
@@ -80,9 +78,7 @@ class Rescue:
             children = self.model.move(earlier, self.row, self.rng)
             log_likelihoods = self.log_likelihood(children)
             log_totals = np.logaddexp(log_totals, log_likelihoods)
-            kept = np.where(
-                np.log(self.rng.random(self.count)) + log_totals <= log_likelihoods, children, kept
-            )
+            kept = np.where(np.log(self.rng.random(self.count)) + log_totals <= log_likelihoods, children, kept)
             sample = Sample(kept, np.log(self.weights) + log_totals - math.log(rounds), np.arange(self.count))
             if ancestry(sample) >= KEPT * effective_size(self.weights):
                 break

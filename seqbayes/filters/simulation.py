@@ -57,9 +57,7 @@ class SimulationSteps(Struct):
         pass
 
     @compiled
-    def update(
-        self, truth: Truth, model: BoundModel, row: Row, y: Vector, rng: Random
-    ) -> tuple[Truth, float]:
+    def update(self, truth: Truth, model: BoundModel, row: Row, y: Vector, rng: Random) -> tuple[Truth, float]:
         for sensor in self.sensors:
             part = sensor.part
             if part.has_inputs(row):

@@ -26,9 +26,7 @@ class Mixture:
         self.roots = np.linalg.cholesky(scales)
         self.inverse_roots = np.linalg.inv(self.roots)
         half = centres.shape[1] / 2
-        peak = (
-            math.lgamma(_DEGREES / 2 + half) - math.lgamma(_DEGREES / 2) - half * math.log(_DEGREES * math.pi)
-        )
+        peak = math.lgamma(_DEGREES / 2 + half) - math.lgamma(_DEGREES / 2) - half * math.log(_DEGREES * math.pi)
         log_volumes = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
         self.log_heights = np.log(shares) + peak - log_volumes
 
@@ -47,9 +45,7 @@ class Mixture:
         scales = [np.diag(variances)]
         if count > 2 * size + 2:
             scales += [np.atleast_2d(np.cov(points)), _cross_validated_covariance(points)]
-        best = max(
-            (cls(np.ones(1), centre[None, :, None], (scale + floor)[None]) for scale in scales), key=score
-        )
+        best = max((cls(np.ones(1), centre[None, :, None], (scale + floor)[None]) for scale in scales), key=score)
 
         for _ in range(_MOST_SPLITS):
             if count < 2 * len(best.shares) * _POINTS_PER_UNKNOWN * size:

@@ -53,7 +53,7 @@ def _normal_tail(state: State) -> tuple[float, State]:
             return _TAIL + excess, state
 
 
-class Random(Struct, np.random.Generator):
+class Random(Struct, np.random.Generator):  # type: ignore[misc]
     """A NumPy `Generator` that compiled code can also draw from, several times faster than through NumPy."""
 
     words: Words
@@ -74,8 +74,12 @@ class Random(Struct, np.random.Generator):
         self.bit_generator.state = {"bit_generator": "SFC64", **inner}
         return self
 
-    def __deepcopy__(self, _: Any) -> "Random":
-        return Random(np.random.SeedSequence(0)).restore(self.snapshot())
+    @classmethod
+    def from_snapshot(cls, snapshot: Words) -> Self:
+        return cls(np.random.SeedSequence(0)).restore(snapshot)
+
+    def __reduce__(self) -> Any:
+        return self.from_snapshot, (self.snapshot(),)
 
     def normals(self, *shape: int) -> Any:
         """A new array of standard normal draws."""

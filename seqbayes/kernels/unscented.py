@@ -64,21 +64,11 @@ class SigmaPoints:
     def __post_init__(self) -> None:
         if self.spread is None:
             implied = "julier" if self.kappa is not None else "cubature"
-            object.__setattr__(
-                self, "spread", implied if self.alpha is None and self.beta is None else "merwe"
-            )
+            object.__setattr__(self, "spread", implied if self.alpha is None and self.beta is None else "merwe")
         named = isinstance(self.spread, str)
-        if (
-            self.spread not in RULES
-            if named
-            else not np.all(np.isfinite(self.spread) & np.greater(self.spread, 0))
-        ):
-            raise ModelError(
-                f"spread= must be positive numbers or one of {', '.join(RULES)}; not {self.spread!r}"
-            )
-        takes = {"merwe": ("alpha", "beta", "kappa"), "julier": ("kappa",)}.get(
-            self.spread if named else "", ()
-        )
+        if self.spread not in RULES if named else not np.all(np.isfinite(self.spread) & np.greater(self.spread, 0)):
+            raise ModelError(f"spread= must be positive numbers or one of {', '.join(RULES)}; not {self.spread!r}")
+        takes = {"merwe": ("alpha", "beta", "kappa"), "julier": ("kappa",)}.get(self.spread if named else "", ())
         for name in ("alpha", "beta", "kappa"):
             if getattr(self, name) is not None and name not in takes:
                 raise ModelError(f"{name}= has no meaning with spread={self.spread!r}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Matrix, Struct, Vector
@@ -133,10 +134,10 @@ class BoundModel(Struct):
             raise ModelError(f"{name} has no function")
         part = Part(name, function, sensor.noise, layout, scope)
         part.first, part.is_sensor = first, True
-        periods = [
-            np.full(self.schema.observed[each].size, sensor.period.get(each, 0.0)) for each in sensor.names
-        ]
+        periods = [np.full(self.schema.observed[each].size, sensor.period.get(each, 0.0)) for each in sensor.names]
         part.periods = np.concatenate(periods)
+        if sensor.gate is not None:
+            part.gates = special.chdtri(np.arange(part.size + 1), 1 - sensor.gate)
         if sensor.log_likelihood is not None:
             part.family, part.inputs = OWN_LIKELIHOOD, part.inputs[part.inputs < start]
         return part

@@ -122,13 +122,7 @@ class Conditional(Struct):
         read = sorted(function.unknowns_read()[int(invalid.argmax())])[:6]
         labels = self.space.labels if read else []
         where = ", ".join(f"{labels[slot]}={point[slot]:.6g}" for slot in read)
-        shown = (
-            "NaN"
-            if np.isnan(value)
-            else f"the negative value {value:g}"
-            if -HUGE < value < 0
-            else f"{value:g}"
-        )
+        shown = "NaN" if np.isnan(value) else f"the negative value {value:g}" if -HUGE < value < 0 else f"{value:g}"
         return f"{function.label} gave {shown}{' at ' * bool(where)}{where}; expected {expected}"
 
     @compiled
@@ -224,9 +218,7 @@ class Conditional(Struct):
             for j in range(size):
                 averaged = point < 0 and not spread.shared
                 entry = i * size + j
-                self.covariance[i, j] = (
-                    dot(self.spreads[entry], weights) if averaged else self.spread(entry, point)
-                )
+                self.covariance[i, j] = dot(self.spreads[entry], weights) if averaged else self.spread(entry, point)
         self.factorised = -1
         if not factorise(self.covariance, self.root):
             self.refuse_covariance()
@@ -251,9 +243,7 @@ class Conditional(Struct):
     def refuse_covariance(self) -> None:
         negative = (self.covariance.diagonal() < 0).any()
         fault = "has a negative variance" if negative else "is not symmetric and positive semidefinite"
-        raise ModelError(
-            f"{self.part.spread.label} {fault}:\n{self.covariance}\nexpected a covariance matrix"
-        )
+        raise ModelError(f"{self.part.spread.label} {fault}:\n{self.covariance}\nexpected a covariance matrix")
 
     @interpreted
     def refuse_infinite_variance(self) -> None:

@@ -83,7 +83,8 @@ class Sensor:
 
     For particle methods `log_likelihood` may replace both function and noise; it gets its datum as `observed`.
     `period` marks angles, by name or all at once. `dims` names the dimensions of one observation, which would
-    otherwise be taken for separate series.
+    otherwise be taken for separate series. `gate`, a probability such as 0.999, skips an update whose `nis` passes
+    that quantile.
     """
 
     names: Any
@@ -93,12 +94,11 @@ class Sensor:
     log_likelihood: Callable[..., Any] | None = None
     period: Any = None
     dims: Any = ()
+    gate: float | None = None
 
     def __post_init__(self) -> None:
         names = _names(self.names)
-        periods = (
-            self.period if isinstance(self.period, Mapping | None) else dict.fromkeys(names, self.period)
-        )
+        periods = self.period if isinstance(self.period, Mapping | None) else dict.fromkeys(names, self.period)
         _settle(self, names=names, dims=_names(self.dims), period=dict(periods or {}))
         if not names:
             raise ModelError("a Sensor needs the name of at least one variable of the data")
@@ -106,6 +106,8 @@ class Sensor:
             if name not in names:
                 raise ModelError(f"period= names {name!r}, but the sensor observes {', '.join(names)}")
             _check_period(period)
+        if self.gate is not None and not (0 < self.gate < 1 and self.log_likelihood is None):
+            raise ModelError("gate= must be a probability such as 0.999, for a sensor with a function and a noise")
         if self.log_likelihood is None:
             _check_function_and_noise("Sensor", self.function or Linear(None), self.noise)
         elif self.function is not None or self.noise is not None or self.period:
@@ -120,9 +122,7 @@ def _settle(frozen: Any, **values: Any) -> None:
 
 
 def _names(names: Any) -> tuple[str, ...]:
-    listed = (
-        tuple(names) if isinstance(names, Sequence | Mapping) and not isinstance(names, str) else (names,)
-    )
+    listed = tuple(names) if isinstance(names, Sequence | Mapping) and not isinstance(names, str) else (names,)
     if not all(isinstance(name, str) for name in listed):
         raise ModelError(f"expected a name or a list of names, not {names!r}")
     return listed

@@ -70,17 +70,13 @@ class Distribution:
         family, given = describe(value)
         try:
             shape = np.broadcast_shapes(*(np.shape(each) for key, each in given.items() if key != "cov"))
-            flat = {
-                key: np.broadcast_to(v, np.shape(v) if key == "cov" else shape) for key, v in given.items()
-            }
+            flat = {key: np.broadcast_to(v, np.shape(v) if key == "cov" else shape) for key, v in given.items()}
             arguments = {key: np.array(each, float).reshape(-1, 1) for key, each in flat.items()}
         except (TypeError, ValueError) as error:
             raise ModelError(f"the arguments of the prior of {name!r} do not fit together: {error}") from None
         if truncation is not None:
             if family is stats.multivariate_normal or isinstance(family, stats.rv_discrete):
-                raise ModelError(
-                    f"bounds= cannot truncate the prior of {name!r}; choose one with that support"
-                )
+                raise ModelError(f"bounds= cannot truncate the prior of {name!r}; choose one with that support")
             truncation = (np.reshape(truncation[0], (-1, 1)), np.reshape(truncation[1], (-1, 1)))
         return cls(name, family, shape, arguments, truncation).checked()
 
@@ -158,9 +154,7 @@ class Distribution:
         values = np.empty(tails[0].shape)
         lower = tails[0] <= 0.5
         for inverse, tail, side in ((self.family.ppf, tails[0], lower), (self.family.isf, tails[1], ~lower)):
-            arguments = {
-                key: np.broadcast_to(value, side.shape)[side] for key, value in self.arguments.items()
-            }
+            arguments = {key: np.broadcast_to(value, side.shape)[side] for key, value in self.arguments.items()}
             values[side] = inverse(tail[side], **arguments)
         return values
 

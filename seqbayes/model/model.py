@@ -54,9 +54,7 @@ class Model:
     def known(self) -> dict[str, Any]:
         """The values of the parameters that have no distribution."""
         values = {name: self.variables[name].prior for name in self.parameters}
-        return {
-            name: known_value(name, value) for name, value in values.items() if not is_distribution(value)
-        }
+        return {name: known_value(name, value) for name, value in values.items() if not is_distribution(value)}
 
     @cached_property
     def priors(self) -> dict[str, Any]:
@@ -100,17 +98,13 @@ class Model:
         if self.transition is not None and not self.state:
             raise ModelError("the transition has no state= to move")
         if self.transition is not None and self.transition.step is not None and "dt" in self.transition_names:
-            raise ModelError(
-                "a transition that takes dt is applied once for each interval, so it has no step="
-            )
+            raise ModelError("a transition that takes dt is applied once for each interval, so it has no step=")
 
     def _check_names(self) -> None:
         for name in self.state.keys() & self.parameters.keys():
             raise ModelError(f"{name!r} is declared twice, in state= and in parameters=")
         for name in self.variables.keys() & RESERVED:
-            raise ModelError(
-                f"{name!r} cannot name a variable: {', '.join(RESERVED)} have meanings of their own"
-            )
+            raise ModelError(f"{name!r} cannot name a variable: {', '.join(RESERVED)} have meanings of their own")
         for name, count in Counter(self.observed).items():
             if count > 1:
                 raise ModelError(f"{name!r} is declared twice among the sensors, so it would count twice")

@@ -29,9 +29,7 @@ class Names:
     def scope(self, states: bool = True, departing: bool = False) -> Scope:
         """A transition, `departing`, sees the start of its step and the inputs that held then."""
         model, schema = self.model, self.schema
-        arguments = {
-            u.name: Argument(UNKNOWN, u.start, u.shape) for u in self.unknowns if states or not u.moves
-        }
+        arguments = {u.name: Argument(UNKNOWN, u.start, u.shape) for u in self.unknowns if states or not u.moves}
         arguments |= {name: Argument(CONSTANT, value=value) for name, value in model.known.items()}
         arguments["t"] = Argument(ROW, DEPARTURE if departing else NOW)
         if states:
@@ -52,9 +50,7 @@ class Names:
         points = np.concatenate([np.empty((0, 2)), *map(_typical, self.unknowns)])
         inputs = [column.example for column in self.schema.inputs.values()]
         times = [1.9, 0.6, 1.3]
-        self.probe = Probe(
-            points, np.concatenate([times, *inputs, *inputs, np.ones(self.schema.observed_size)])
-        )
+        self.probe = Probe(points, np.concatenate([times, *inputs, *inputs, np.ones(self.schema.observed_size)]))
 
     def _sized(self, prior: Distribution) -> Distribution:
         variable = self.model.variables[prior.name]
@@ -72,9 +68,7 @@ class Names:
             along = ", ".join(
                 f"{dim}: {size or 'no size given'}" for dim, size in zip(variable.dims, sizes, strict=True)
             )
-            raise ModelError(
-                f"the prior of {prior.name!r} has shape {prior.shape}, but its dims are ({along})"
-            )
+            raise ModelError(f"the prior of {prior.name!r} has shape {prior.shape}, but its dims are ({along})")
         return prior
 
 

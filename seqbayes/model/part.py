@@ -27,29 +27,24 @@ class Part(Struct):
     correlated: bool
     periods: Vector
     inputs: Indices  # the slots of the row that must not be missing
+    gates: Vector  # the largest `nis` let through, for each number of values present; empty if ungated
     layout: Layout
     name: str
 
-    def __init__(
-        self, name: str, function: Function, noise: Noise | None, layout: Layout, scope: Scope
-    ) -> None:
+    def __init__(self, name: str, function: Function, noise: Noise | None, layout: Layout, scope: Scope) -> None:
         self.name, self.function, self.layout, self.size = name, function, layout, layout.size
         self.family = noises.NO_NOISE if noise is None else noise.family
         self.spread = self.df = _UNUSED
         for key, setting in ({} if noise is None else noise.settings).items():
             self.correlated = key == "cov"
-            shape = (
-                Layout({"cov": (self.size,) * 2})
-                if self.correlated
-                else Layout(layout.shapes, broadcast=True)
-            )
+            shape = Layout({"cov": (self.size,) * 2}) if self.correlated else Layout(layout.shapes, broadcast=True)
             bound = scope.function(f"the noise {key} of {name}", setting, shape)
             setattr(self, "df" if key == "df" else "spread", bound)
         if self.correlated and self.spread.route == CONSTANT:
             self._simplify_constant_covariance()
         slots = {slot for each in self.functions for slot in each.row_slots.tolist()}
         self.inputs = np.array([slot for slot in sorted(slots) if slot >= FIRST_INPUT])
-        self.periods = np.zeros(self.size)
+        self.periods, self.gates = np.zeros(self.size), np.empty(0)
 
     @property
     def functions(self) -> list[Function]:

@@ -79,9 +79,7 @@ class Scope:
         """Bind a function, a `Linear`, or a setting."""
         if isinstance(given, Linear):
             return self._linear(owner, given, layout)
-        label = (
-            owner if not callable(given) or name_of(given) == "<lambda>" else f"{owner} `{name_of(given)}`"
-        )
+        label = owner if not callable(given) or name_of(given) == "<lambda>" else f"{owner} `{name_of(given)}`"
         call, arguments = self.positional(label, given)
         if callable(given) or any(argument.source != CONSTANT for argument in arguments):
             return Function.of(label, call, arguments, layout, self.probe)
@@ -92,9 +90,7 @@ class Scope:
 
     def _linear(self, owner: str, linear: Linear, layout: Layout) -> Function:
         if not self.states:
-            raise ModelError(
-                f"{owner} is Linear, which acts on the state, but the model has none; use a function"
-            )
+            raise ModelError(f"{owner} is Linear, which acts on the state, but the model has none; use a function")
         layouts = {
             "matrix": Layout({"matrix": (layout.size, self.states)}),
             "offset": Layout(layout.shapes, broadcast=True),
@@ -117,9 +113,7 @@ class Scope:
 
         def apply(x: Any, *values: Any) -> Any:
             matrix = matrix_layout.flatten(matrix_of(*values[: len(matrix_takes)]))
-            return matrix.reshape(-1, len(x)) @ x + offset_layout.flatten(
-                offset_of(*values[len(matrix_takes) :])
-            )
+            return matrix.reshape(-1, len(x)) @ x + offset_layout.flatten(offset_of(*values[len(matrix_takes) :]))
 
         return Function.of(owner, apply, [state, *matrix_takes, *offset_takes], layout, self.probe)
 
@@ -128,7 +122,5 @@ def _substitute(setting: Any, values: dict[str, Any]) -> Any:
     if isinstance(setting, str):
         return values[setting]
     return (
-        [_substitute(each, values) for each in setting]
-        if values and isinstance(setting, list | tuple)
-        else setting
+        [_substitute(each, values) for each in setting] if values and isinstance(setting, list | tuple) else setting
     )

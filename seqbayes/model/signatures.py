@@ -13,9 +13,7 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
         parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
     except ValueError:
-        raise ModelError(
-            f"{name_of(function)} has no named arguments; wrap it, as in lambda x: f(x)"
-        ) from None
+        raise ModelError(f"{name_of(function)} has no named arguments; wrap it, as in lambda x: f(x)") from None
     return [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 

@@ -47,9 +47,7 @@ class Unknown:
     def each(self, setting: str, value: Any) -> Vector:
         """A setting's value for each component."""
         if np.shape(value) not in ((), self.shape):
-            raise ModelError(
-                f"{setting}= of {self.name!r} has shape {np.shape(value)}; expected {self.shape}"
-            )
+            raise ModelError(f"{setting}= of {self.name!r} has shape {np.shape(value)}; expected {self.shape}")
         return np.broadcast_to(value, self.shape).ravel()
 
 
@@ -188,8 +186,6 @@ def unbounded(values: Any, lower: Any, upper: Any) -> Any:
 
 def _quantile_table(prior: Distribution) -> Matrix:
     if prior.discrete:
-        raise ModelError(
-            f"a Kalman-type method cannot move {prior.name!r}, which is discrete; use ParticleFilter"
-        )
+        raise ModelError(f"a Kalman-type method cannot move {prior.name!r}, which is discrete; use ParticleFilter")
     grid = np.tile(np.linspace(-_REACH, _REACH, _NODES), (prior.size, 1))
     return unbounded(prior.from_normal(grid), *(limit[:, None] for limit in prior.support))

@@ -18,9 +18,7 @@ def read_only_by_noise(model: BoundModel) -> list[str]:
         if function := model.prior.dependent.get(unknown.name):
             for slot in range(unknown.start, unknown.slots.stop):
                 sources[slot].update(*function.unknowns_read())
-    pending = {
-        slot for sensor in model.sensors for slots in sensor.function.unknowns_read() for slot in slots
-    }
+    pending = {slot for sensor in model.sensors for slots in sensor.function.unknowns_read() for slot in slots}
     informed: set[int] = set()
     while pending:
         informed.add(slot := pending.pop())
@@ -35,8 +33,6 @@ def never_shaken(model: BoundModel) -> Flags:
     shaken[: model.space.states] = model.transition.noisy
     if shaken.any() and not shaken[: model.space.states].all():
         sources = [list(slots) for slots in model.transition.function.unknowns_read()]
-        while reached := [
-            slot for slot, read in enumerate(sources) if not shaken[slot] and shaken[read].any()
-        ]:
+        while reached := [slot for slot, read in enumerate(sources) if not shaken[slot] and shaken[read].any()]:
             shaken[reached] = True
     return ~shaken

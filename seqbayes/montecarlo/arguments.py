@@ -46,9 +46,7 @@ def log_density_at(points: Array, function: Function, name: str) -> Vector:
     values = _call(function, points, name)
     if values.ndim != 1:
         raise SeqbayesError(f"{name} must give one number for a point, not shape {values.shape[:-1]}")
-    _refuse(
-        ~(values < np.inf), points, f"{name} must be finite, or -inf where impossible, but is NaN or +inf"
-    )
+    _refuse(~(values < np.inf), points, f"{name} must be finite, or -inf where impossible, but is NaN or +inf")
     return values
 
 

@@ -22,9 +22,7 @@ def bridged_log_evidence(
     fitted, drawn = population.take(np.arange(count)), population.take(np.arange(count, 2 * count))
     mixture = Mixture.fit(fitted.points, held_out=drawn.points)
     proposed = evaluate(mixture.propose(drawn.points, 1.0, rng))
-    at_drawn, at_proposed = (
-        each.log_density(1) - mixture.log_density(each.points) for each in (drawn, proposed)
-    )
+    at_drawn, at_proposed = (each.log_density(1) - mixture.log_density(each.points) for each in (drawn, proposed))
 
     def mistaken(log_evidence: float) -> tuple[Vector, Vector]:
         """The probability that each point came from the other sample. At the true constant they balance."""

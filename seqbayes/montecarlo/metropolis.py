@@ -198,9 +198,7 @@ def _first_root(cov: Any, starts: Matrix) -> Matrix:
         return np.diag(np.where(np.ptp(starts, axis=1) > 0, starts.std(axis=1), 1.0))
     matrix = np.asarray(cov, float)
     if matrix.shape not in [(), (size,), (size, size)]:
-        raise SeqbayesError(
-            f"cov must be a number or shaped ({size},) or ({size}, {size}), not {matrix.shape}"
-        )
+        raise SeqbayesError(f"cov must be a number or shaped ({size},) or ({size}, {size}), not {matrix.shape}")
     if np.isfinite(matrix).all():
         with contextlib.suppress(np.linalg.LinAlgError):
             return np.linalg.cholesky(matrix if matrix.ndim == 2 else matrix * np.eye(size))

@@ -132,9 +132,7 @@ def tempered_sir(
             max_sweeps=max_sweeps,
         )
         step = moves.step
-        stages.append(
-            Stage(temperature, ess, moves.sweeps, moves.acceptance, moves.correlation, moves.settled)
-        )
+        stages.append(Stage(temperature, ess, moves.sweeps, moves.acceptance, moves.correlation, moves.settled))
 
     stagewise = Estimate(log_evidence, math.sqrt(variance))
     bridged = bridged_log_evidence(population, path.evaluate, random)

@@ -17,8 +17,7 @@ _FLAGS = {"true": True, "false": False}
 _NUMBER = r"(?i)[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # A number with something about it: $5, <0.1, (12), 1 234,5, 40 %, 3.2 m/s.
 _DRESSED_NUMBER = (
-    "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?"
-    "[^0-9]{0,8}[23]?"
+    "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?[^0-9]{0,8}[23]?"
 )
 _DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}|[0-9]{1,2}[:/-][0-9]"
 
@@ -115,9 +114,7 @@ class Notation:
         cells = cells.str.replace("\N{MINUS SIGN}", "-")
         if self.thousands:
             mark = "[ \xa0\u202f]" if self.thousands.isspace() else re.escape(self.thousands)
-            grouped = cells.str.fullmatch(
-                rf"[+-]?[0-9]{{1,3}}(?:{mark}[0-9]{{3}})+(?:[{self.decimal}][0-9]*)?"
-            )
+            grouped = cells.str.fullmatch(rf"[+-]?[0-9]{{1,3}}(?:{mark}[0-9]{{3}})+(?:[{self.decimal}][0-9]*)?")
             cells = cells.mask(grouped, cells.str.replace(mark, "", regex=True))
         if self.decimal != ".":
             cells = cells.mask(cells.str.contains(".", regex=False), "").str.replace(self.decimal, ".")
@@ -159,9 +156,7 @@ def _as_requested(numbers: pd.Series, dtype: Any) -> pd.Series:
             return cast
     except (ValueError, TypeError, OverflowError):
         pass
-    raise DataError(
-        f"Column {numbers.name!r} has gaps or numbers that its dtype= cannot hold. Pass float instead."
-    )
+    raise DataError(f"Column {numbers.name!r} has gaps or numbers that its dtype= cannot hold. Pass float instead.")
 
 
 def _not_a_number(cells: pd.Series, first_line: int) -> DataError:

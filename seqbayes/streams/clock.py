@@ -123,9 +123,7 @@ class Clock(Struct):
 
     @interpreted
     def refuse_going_back(self) -> None:
-        raise DataError(
-            "time runs backwards; sort the rows by time, and name interleaved series with series="
-        )
+        raise DataError("time runs backwards; sort the rows by time, and name interleaved series with series=")
 
     @interpreted
     def refuse_early_row(self) -> None:

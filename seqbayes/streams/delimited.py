@@ -102,9 +102,7 @@ def _records(lines: Iterator[str], sep: str, quotechar: str) -> Iterator[Record]
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
-        raise DataError(
-            f"Line {start} cannot be split into cells ({error}). Is a quote left open?"
-        ) from error
+        raise DataError(f"Line {start} cannot be split into cells ({error}). Is a quote left open?") from error
 
 
 def _sample(lines: Iterator[str], sep: str, quotechar: str) -> list[Record]:

@@ -106,9 +106,7 @@ def _refuse_pickles(store: Path, group: str) -> None:
             for metadata in folder.glob(pattern):
                 unescaped = json.dumps(json.loads(metadata.read_bytes()))
                 if re.search(r'"(id|name)": "(numcodecs\.)?pickle"', unescaped):
-                    raise DataError(
-                        "it holds pickled arrays, which can run code. Save them as numbers or text."
-                    )
+                    raise DataError("it holds pickled arrays, which can run code. Save them as numbers or text.")
 
 
 def _text(file: IO[str]) -> str:

@@ -57,9 +57,7 @@ class Observations:
             times = variables["time"].values.reshape(1)
         self.timeline = Timeline(times, model, self.dim or "time")
 
-        observed = {
-            name: self._read_observed(name, sensor) for sensor in model.sensors for name in sensor.names
-        }
+        observed = {name: self._read_observed(name, sensor) for sensor in model.sensors for name in sensor.names}
         inputs = {name: self._read_input(name) for name in model.input_names if name in variables}
         self.schema = Schema(
             {name: column for name, (column, _) in observed.items()},
@@ -73,8 +71,7 @@ class Observations:
             for _ in range(column.size)
         ]
         y, given = (
-            np.hstack([np.empty((self.rows, 0)), *(v for _, v in each.values())])
-            for each in (observed, inputs)
+            np.hstack([np.empty((self.rows, 0)), *(v for _, v in each.values())]) for each in (observed, inputs)
         )
         self.table = Table(self.timeline, y, given, np.flatnonzero(events))
 
@@ -97,13 +94,9 @@ class Observations:
         return labels
 
     def locate(self, row: int) -> str:
-        labels = {
-            name: label for name, label in self.labels(row).items() if name in (*self.grid, self.series)
-        }
+        labels = {name: label for name, label in self.labels(row).items() if name in (*self.grid, self.series)}
         time = [f"{self.dim} {self.timeline.describe(row % self.length)}"] * (self.dim is not None)
-        return (
-            ", ".join(time + [f"{name} {label}" for name, label in labels.items()]) or "the one observation"
-        )
+        return ", ".join(time + [f"{name} {label}" for name, label in labels.items()]) or "the one observation"
 
     def _find_dimensions(self, dim: str | None) -> None:
         model = self.model
@@ -118,8 +111,9 @@ class Observations:
         self.dim = dim if dim in dims else None
         if self.dim is None and dim is not None and (across or dim != "time"):
             raise DataError(
-                f"the observed variables have no dimension {dim!r}, only {tuple(dims)}. Name the one that is time with "
-                "dim=; or those within one observation with Sensor(dims=); or pass dim=None for separate problems"
+                f"the observed variables have no dimension {dim!r}, only {tuple(dims)}. Name the one that is "
+                "time with dim=, or those within one observation with Sensor(dims=), or pass dim=None for "
+                "separate problems"
             )
         if self.dim is not None:
             for name in (name for name in model.observed if dim not in self.variables[name].dims):
@@ -183,7 +177,8 @@ class Observations:
         codes, _ = pd.factorize(labels.values)
         if codes.min() < 0:
             raise DataError(
-                f"{self.series!r} is missing at {self.dim} {self.timeline.describe(codes.argmin())}; every row needs its series"
+                f"{self.series!r} is missing at {self.dim} {self.timeline.describe(codes.argmin())}; "
+                "every row needs its series"
             )
         return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 

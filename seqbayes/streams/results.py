@@ -90,15 +90,11 @@ def to_dataset(
     for name, dims, values, units in fields:
         values = values.reshape((*grid.values(), *values.shape[1:]))
         values = values.transpose([*axes, *range(len(axes), values.ndim)])
-        variables[name] = xr.Variable(
-            (*order, *dims), values, {"units": units} if units else None, fastpath=True
-        )
+        variables[name] = xr.Variable((*order, *dims), values, {"units": units} if units else None, fastpath=True)
 
     dims_used = {dim for variable in variables.values() for dim in variable.dims}
     data, series = observations.data, observations.series
-    kept = [
-        name for name in data.coords if set(data.variables[name].dims) <= dims_used and name not in variables
-    ]
+    kept = [name for name in data.coords if set(data.variables[name].dims) <= dims_used and name not in variables]
     coords = {name: data.variables[name] for name in (*kept, *[series] * (series is not None))}
     indexes = {name: index for name, index in data.xindexes.items() if name in coords}
     added: dict[Hashable, Any] = {

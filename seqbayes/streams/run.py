@@ -65,9 +65,7 @@ def run(
     )
 
 
-def filter_all(
-    runner: Runner, observations: Observations, out: Report, progress: bool | None = False
-) -> None:
+def filter_all(runner: Runner, observations: Observations, out: Report, progress: bool | None = False) -> None:
     """Take every series from its prior to its last row, on all cores where that pays."""
     work = _plan(observations)
     runners = [runner]
@@ -112,17 +110,17 @@ def _plan(observations: Observations) -> list[tuple[Pace, Indices]]:
     paces: dict[int, Pace] = {}
     work = []
     several = observations.series_count > 1
-    observed = ~np.isnan(observations.table.y).all(axis=1) if several else None
+    missing = np.isnan(observations.table.y)
     for positions, rows in observations.each_series():
-        if observed is None or observed[rows[0]] or observed[rows].any():
+        if not several or not missing[rows[0], 0] or not missing[rows].all():
             if positions[0] not in paces:
                 paces[positions[0]] = observations.timeline.pace(positions)
             work.append((paces[positions[0]], rows))
     steps = sorted(pace for pace in set(paces.values()) if pace.step)
     if steps and steps[-1].step > steps[0].step * 1.001:
         warn(
-            f"the series' smallest spacings differ, from {steps[0].step:g} to {steps[-1].step:g}, and each takes its "
-            "own as the transition's step; give Transition(step=) if they share one"
+            f"the series' smallest spacings differ, from {steps[0].step:g} to {steps[-1].step:g}, and each "
+            "takes its own as the transition's step; give Transition(step=) if they share one"
         )
     return work
 
@@ -165,13 +163,11 @@ def _cores() -> int:
 def _voice_reservations(runners: list[Runner], observations: Observations, out: Report) -> None:
     reservations = runners[0].method.reservations(dict(zip(out.health_names, out.healths.T, strict=True)))
     if ignored := observations.table.ignored.sum():
-        reservations[
-            f"{ignored} observed values count as missing, because an input of their sensor is missing"
-        ] = observations.table.ignored
-    for complaint in [runner.model.row.complaint for runner in runners if runner.model.row.complaint][:1]:
-        reservations[f"some points failed and were set aside (see `failed`), as when {complaint}"] = (
-            out.failures
+        reservations[f"{ignored} observed values count as missing, because an input of their sensor is missing"] = (
+            observations.table.ignored
         )
+    for complaint in [runner.model.row.complaint for runner in runners if runner.model.row.complaint][:1]:
+        reservations[f"some points failed and were set aside (see `failed`), as when {complaint}"] = out.failures
     for reservation, rows in reservations.items():
         if count := np.count_nonzero(rows):
             first = observations.locate(int(np.flatnonzero(rows)[0]))

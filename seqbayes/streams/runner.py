@@ -50,9 +50,7 @@ def require_method(method: Any) -> None:
     if isinstance(method, type) and issubclass(method, Filter):
         raise ModelError(f"the method must be an instance: write {method.__name__}(), with its brackets")
     if not isinstance(method, Filter):
-        raise ModelError(
-            f"the method must be a sb.Filter, such as sb.UnscentedKalmanFilter(), not {method!r}"
-        )
+        raise ModelError(f"the method must be a sb.Filter, such as sb.UnscentedKalmanFilter(), not {method!r}")
 
 
 class Runner:
@@ -78,9 +76,7 @@ class Runner:
         digest = hashlib.blake2b(repr(sorted(map(_canonical, labels))).encode(), digest_size=16).digest()
         key = np.frombuffer(digest, "<u4").tolist()
         rng = Random(np.random.SeedSequence(self.seed, spawn_key=[*key, 0]))
-        spare = (
-            Random(np.random.SeedSequence(self.seed, spawn_key=[*key, 1])) if pace.kind == CONTINUOUS else rng
-        )
+        spare = Random(np.random.SeedSequence(self.seed, spawn_key=[*key, 1])) if pace.kind == CONTINUOUS else rng
         return Track(clock, rng, spare)
 
     def advance(

@@ -46,9 +46,7 @@ def simulate(
     given = _as_given(model, parameters)
     fixed = _with_inputs_for(model, given)
     inputs = data.drop_vars([*model.observed, *given.data_vars], errors="ignore").assign_coords(data.coords)
-    inputs = inputs.merge(
-        given.rename({name: f"{name}_start" for name in given.data_vars if name in model.state})
-    )
+    inputs = inputs.merge(given.rename({name: f"{name}_start" for name in given.data_vars if name in model.state}))
     observations = Observations(
         fixed, inputs.assign(_placeholders(fixed, data, inputs, given, dim, series)), dim, series
     )
@@ -74,17 +72,13 @@ def simulate(
 def _as_data(times_or_data: Any, dim: str | None) -> xr.Dataset:
     if isinstance(times_or_data, xr.Dataset | pd.DataFrame):
         return as_dataset(times_or_data, dim)
-    times = (
-        np.arange(times_or_data) if isinstance(times_or_data, int | np.integer) else np.asarray(times_or_data)
-    )
+    times = np.arange(times_or_data) if isinstance(times_or_data, int | np.integer) else np.asarray(times_or_data)
     return xr.Dataset(coords={dim or "time": times})
 
 
 def _as_given(model: Model, parameters: Any) -> xr.Dataset:
     if isinstance(parameters, xr.DataTree):
-        parameters = (
-            parameters["posterior"] if "posterior" in parameters.children else parameters
-        ).to_dataset()
+        parameters = (parameters["posterior"] if "posterior" in parameters.children else parameters).to_dataset()
     if isinstance(parameters, xr.Dataset):
         return parameters[[name for name in parameters.data_vars if name in model.variables]]
     given = {}
@@ -111,9 +105,7 @@ def _reader(name: str) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         return value
 
-    vars(read)["__signature__"] = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)]
-    )
+    vars(read)["__signature__"] = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)])
     return read
 
 
@@ -126,9 +118,7 @@ def _placeholders(
     draws = [each for each in given.dims if "_dim_" not in str(each)]
     sizes = {**inputs.sizes, **data.sizes}
     grid = {
-        each: sizes[each]
-        for each in (*draws, *outer)
-        if each not in model.own_dims and "_dim_" not in str(each)
+        each: sizes[each] for each in (*draws, *outer) if each not in model.own_dims and "_dim_" not in str(each)
     }
     scalars = {name: xr.Variable(list(grid), np.ones(list(grid.values()))) for name in model.observed}
     names = Names(model, Observations(model, inputs.assign(scalars), dim, series).schema)
@@ -138,8 +128,7 @@ def _placeholders(
             raise ModelError(f"the sensor of {', '.join(sensor.names)} has no function to simulate with")
         if all(name in data for name in sensor.names):
             owns = [
-                {each: size for each, size in data[name].sizes.items() if each not in grid}
-                for name in sensor.names
+                {each: size for each, size in data[name].sizes.items() if each not in grid} for name in sensor.names
             ]
         else:
             owns = [
@@ -156,16 +145,13 @@ def _shapes(sensor: Sensor, names: Names) -> list[tuple[int, ...]]:
     owner, count = f"the sensor of {', '.join(sensor.names)}", len(sensor.names)
     if isinstance(sensor.function, Linear):
         size = (
-            np.size(names.scope().example(owner, sensor.function.matrix))
-            // max(names.scope().states, 1)
-            // count
+            np.size(names.scope().example(owner, sensor.function.matrix)) // max(names.scope().states, 1) // count
         )
         return [(size,) * (size > 1)] * count
     result = names.scope().example(owner, sensor.function)
     whole = count == 1 and not (isinstance(result, tuple) and len(result) == 1)
-    parts = (
-        [result] if whole else list(result) if np.iterable(result) and len(result) == count else [0] * count
-    )
+    parts = list(result) if np.iterable(result) and not whole else [result]
+    parts = parts if len(parts) == count else [0] * count  # numbers, and binding will name the mismatch
     shapes = [np.shape(part)[: -1 if isinstance(sensor.function, Vectorized) else None] for part in parts]
     return [() if shape == (1,) and not sensor.dims else shape for shape in shapes]
 

@@ -89,9 +89,7 @@ class TimeColumn:
             raise DataError(f"The parts of the time, {parts}, lie along different dimensions.")
 
         first = dataset[parts[0]].variable
-        times = self._read(
-            pd.DataFrame({name: dataset[name].to_numpy() for name in parts}).rename_axis("row")
-        )
+        times = self._read(pd.DataFrame({name: dataset[name].to_numpy() for name in parts}).rename_axis("row"))
         axis = xr.Variable("time", times)
         if len(parts) == 1 and times.dtype.kind == first.dtype.kind:
             axis.attrs, axis.encoding = first.attrs, first.encoding

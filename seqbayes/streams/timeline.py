@@ -82,11 +82,9 @@ class Timeline:
         if isinstance(step, int | float | np.integer | np.floating) and not isinstance(step, np.timedelta64):
             if not 0 < step < np.inf:
                 raise ModelError(f"step= must be positive, not {step!r}")
-            return Pace(FIXED, step * self.unit)
+            return Pace(FIXED, float(step) * self.unit)
         if not self.dated:
-            raise ModelError(
-                f"step={step!r} needs dates, but {self.name} holds numbers; give a number or 'row'"
-            )
+            raise ModelError(f"step={step!r} needs dates, but {self.name} holds numbers; give a number or 'row'")
         if step in _MONTHS and self.values.dtype.kind != "m":
             return Pace(CALENDAR, _MONTHS[step])
         return Pace(FIXED, _seconds(step, "step"))
@@ -96,9 +94,7 @@ class Timeline:
         if self.declared_pace != Pace(FIXED):
             return self.declared_pace
         if self.start is not None and not np.ptp(self.ticks[rows], axis=0).any():
-            return Timeline(np.append(self.start.values, self.values[rows[0]]), self.model)._implied(
-                np.arange(2)
-            )
+            return Timeline(np.append(self.start.values, self.values[rows[0]]), self.model)._implied(np.arange(2))
         return self._implied(rows)
 
     def _implied(self, rows: Indices) -> Pace:

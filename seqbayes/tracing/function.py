@@ -81,9 +81,7 @@ class Function(Struct):
         return self
 
     @classmethod
-    def of(
-        cls, label: str, function: Any, arguments: list[Argument], layout: Layout, probe: Probe
-    ) -> "Function":
+    def of(cls, label: str, function: Any, arguments: list[Argument], layout: Layout, probe: Probe) -> "Function":
         """`function` takes the `arguments` in order, and returns what `layout` describes."""
         together = isinstance(function, Vectorized)
         self = cls(label, VECTORIZED if together else POINTWISE, layout.size, arguments)

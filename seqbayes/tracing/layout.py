@@ -38,9 +38,7 @@ class Layout:
         for shape in [*shapes[: len(shapes) == 1], (self.size,)]:
             if (whole := self._fit(result, shape, points)) is not None:
                 return whole
-        expected = ", ".join(
-            name + (f" of shape {shape}" if shape else "") for name, shape in self.shapes.items()
-        )
+        expected = ", ".join(name + (f" of shape {shape}" if shape else "") for name, shape in self.shapes.items())
         plural = f"{len(shapes)} values: " * (len(shapes) > 1)
         axis = f", each with a last axis of {points[0]} points" if points else ""
         raise Misshapen(f"{_describe(result)}; expected {plural}{expected}{axis}")
@@ -78,9 +76,7 @@ def _numbers(value: Any) -> Any:
     except ValueError:  # ragged
         return None
     if array.dtype == object:
-        return (
-            array if all(isinstance(each, Symbol | int | float | np.number) for each in array.flat) else None
-        )
+        return array if all(isinstance(each, Symbol | int | float | np.number) for each in array.flat) else None
     return array if array.dtype.kind in "fiub" else None
 
 

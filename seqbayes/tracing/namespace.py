@@ -79,9 +79,7 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _globals(function: FunctionType) -> dict[str, Any]:
-    return {
-        name: function.__globals__[name] for name in function.__globals__.keys() & _names(function.__code__)
-    }
+    return {name: function.__globals__[name] for name in function.__globals__.keys() & _names(function.__code__)}
 
 
 def _content(cell: CellType) -> Any:

@@ -42,9 +42,7 @@ class Native(Struct):
 
         parts = [np.asarray(part) for part in (example if isinstance(example, tuple) else [example])]
         starts = np.cumsum([0] + [part.size for part in parts]).tolist()
-        positions = [
-            start + np.arange(p.size).reshape(p.shape) for start, p in zip(starts, parts, strict=False)
-        ]
+        positions = [start + np.arange(p.size).reshape(p.shape) for start, p in zip(starts, parts, strict=False)]
         self.results = layout.flatten(tuple(positions) if isinstance(example, tuple) else positions[0])
         self.arguments, self.returned = np.array(values), np.empty(starts[-1])
         self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
@@ -72,6 +70,7 @@ class Native(Struct):
 
 def with_python_errors(function: Any) -> Callable[..., Any]:
     """An `njit` function that is replayed as Python when it fails, so that users see their own traceback."""
+    fastest = function
 
     def call(*arguments: Any) -> Any:
         nonlocal fastest
@@ -83,7 +82,6 @@ def with_python_errors(function: Any) -> Callable[..., Any]:
             pass
         return function.py_func(*arguments)
 
-    fastest = function
     return call
 
 

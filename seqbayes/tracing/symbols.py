@@ -67,9 +67,7 @@ class Symbol:
         if ufunc is np.add and method != "__call__":  # a sum counts booleans, where + would be `or`
             operands = (_each(np.float64)(_as_objects(operands[0])), *operands[1:])
         if "out" in options:
-            options["out"] = tuple(
-                _as_objects(out) if is_symbolic(out) else _refuse() for out in options["out"]
-            )
+            options["out"] = tuple(_as_objects(out) if is_symbolic(out) else _refuse() for out in options["out"])
         return _as_symbols(getattr(_each(ufunc), method)(*map(_as_objects, operands), **options))
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
@@ -174,7 +172,7 @@ def apply(operation: Any, *operands: Any) -> Any:
         return rewritten
     if operation not in _COMPARISONS and not (len(operands) <= 3 and ufunc_loop(operation)):
         raise Untraceable
-    return symbols[0].graph.record(operation, operands, any([symbol.varies for symbol in symbols]))
+    return symbols[0].graph.record(operation, operands, any(symbol.varies for symbol in symbols))
 
 
 def is_symbolic(value: Any) -> bool:

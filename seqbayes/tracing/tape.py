@@ -77,9 +77,7 @@ class Tape(Struct):
                 free += {place(each) for each in spent if last_use[each.number] == symbol.number}
 
         self.results = np.array([place(output) for output in outputs])
-        self.broadcasts = np.array(
-            list({place(each) for each in _symbols(read_by_points) if not each.varies})
-        )
+        self.broadcasts = np.array(list({place(each) for each in _symbols(read_by_points) if not each.varies}))
         self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
         self.row_code, self.point_code = (np.array(code[kind]).reshape(-1, 7) for kind in (False, True))
         # An odd multiple of eight, so that the registers do not all compete for the same cache lines.

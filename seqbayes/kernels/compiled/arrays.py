@@ -63,11 +63,7 @@ def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[An
     """A pointer to what the indices select, and the sizes of the axes that they leave."""
     (kind, index_kind), (array, index) = signature.args[:2], values[:2]
     several = isinstance(index_kind, types.BaseTuple)
-    pairs = (
-        zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True)
-        if several
-        else [(index, index_kind)]
-    )
+    pairs = zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True) if several else [(index, index_kind)]
     indices = [context.cast(builder, value, each, types.int64) for value, each in pairs]
     model = context.data_model_manager[kind]
     shape = cgutils.unpack_tuple(builder, model.get(builder, array, "shape")) if kind.ndim > 1 else [None]

@@ -1,0 +1,1 @@
+"""Answers from all the data at once."""
