@@ -71,15 +71,13 @@ class Conditioner(Struct):
         return self.count
 
     @compiled
-    def condition(self, mean: Vector, root: Matrix, row: Row) -> float:
-        """Update in place, given a line already fitted to the prediction; returns the log-likelihood."""
+    def condition(self, mean: Vector, root: Matrix, row: Row) -> None:
+        """Find the posterior of z, `nis` and `log_likelihood`, given a line already fitted to the prediction."""
         line = self.line
         self.passes = 1
         self.update_prediction()
         if self.most_passes > 1 and (not line.tangent or line.conditional.part.family == STUDENT_T):
             self.iterate(mean, root, row)
-        unwhiten(self.shift, self.shrink, mean, root, mean, root)
-        return self.log_likelihood
 
     @compiled
     def iterate(self, mean: Vector, root: Matrix, row: Row) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqbayes.filters.gating import screen
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Forecaster, Report
 from seqbayes.filters.requirements import require_moments
@@ -22,6 +23,7 @@ class Ensemble(NamedTuple):
     members: Matrix  # unknowns × members
     nis: float = math.nan
     steps: float = math.nan
+    streaks: Vector = np.zeros(0)  # for each sensor, how many times running its gate has rejected it
 
 
 class EnsembleFilter(Filter):
@@ -35,7 +37,8 @@ class EnsembleFilter(Filter):
         return self
 
     def start(self, model: BoundModel, rng: Random) -> Ensemble:
-        return Ensemble(model.prior.from_normal(matched(rng.normals(model.size, self.members))))
+        members = model.prior.from_normal(matched(rng.normals(model.size, self.members)))
+        return Ensemble(members, streaks=np.zeros(len(model.sensors)))
 
     def predict(self, belief: Ensemble, model: BoundModel, row: Row, y: Vector, rng: Random) -> Ensemble:
         members = belief.members.copy()
@@ -50,12 +53,13 @@ class EnsembleFilter(Filter):
         if transition.failures:
             members = redraw_failed(unrolled(members, model), transition.failed, rng)
         model.space.confine(members)
-        return Ensemble(members)
+        return Ensemble(members, streaks=belief.streaks)
 
     def update(
         self, belief: Ensemble, model: BoundModel, row: Row, y: Vector, rng: Random
     ) -> tuple[Ensemble, float]:
-        members, nis, steps, log_likelihood = belief.members, 0.0, 0.0, 0.0
+        members, steps, log_likelihood = belief.members, 0.0, 0.0
+        nis = screen(members, np.full(self.members, 1 / self.members), belief.streaks, model, y)
         for sensor in model.sensors_observing(y):
             after, term = self.assimilate(unrolled(members, model), model, sensor, y, rng)
             members, nis, steps, log_likelihood = (
@@ -65,7 +69,7 @@ class EnsembleFilter(Filter):
                 log_likelihood + term,
             )
             model.space.confine(members)
-        return Ensemble(members, nis, steps), log_likelihood
+        return Ensemble(members, nis, steps, belief.streaks), log_likelihood
 
     def assimilate(
         self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from seqbayes.filters.conditioning import Conditioner
+from seqbayes.filters.gating import rejects, widening
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.roots import absorb
+from seqbayes.kernels.roots import absorb, unwhiten
 from seqbayes.kernels.unscented import SigmaRule
 from seqbayes.kernels.vectors import fill, wrap
 from seqbayes.model.bound import BoundModel
@@ -21,9 +22,10 @@ from seqbayes.model.space import Space
 class GaussianBelief(Struct):
     mean: Vector
     root: Matrix  # upper triangular; the covariance is root.T @ root
+    streaks: Vector  # for each sensor, how many times running its gate has rejected it
 
-    def __init__(self, mean: Vector, root: Matrix) -> None:
-        self.mean, self.root = mean.copy(), root.copy()
+    def __init__(self, mean: Vector, root: Matrix, sensors: int) -> None:
+        self.mean, self.root, self.streaks = mean.copy(), root.copy(), np.zeros(sensors)
 
 
 class GaussianSteps(Struct):
@@ -42,7 +44,7 @@ class GaussianSteps(Struct):
         self.rows, self.forecast_row = np.empty((model.size, model.size)), -1
 
     def start(self, model: BoundModel, rng: Random) -> GaussianBelief:
-        return GaussianBelief(*model.prior.moments())
+        return GaussianBelief(*model.prior.moments(), len(self.sensors))
 
     @compiled
     def predict(
@@ -92,13 +94,26 @@ class GaussianSteps(Struct):
     ) -> tuple[GaussianBelief, float]:
         log_likelihood, self.nis, self.passes = 0.0, 0.0, 0
         fitted = self.forecast_row == row.serial
-        for sensor in self.sensors:
-            if sensor.select(y):
+        for number in range(len(self.sensors)):
+            sensor, mean, root = self.sensors[number], belief.mean, belief.root
+            part, count, widenings = sensor.line.conditional.part, sensor.select(y), 0
+            if not count:
+                continue
+            while True:
                 if not fitted:
-                    sensor.line.fit(belief.mean, belief.root, row)
-                log_likelihood += sensor.condition(belief.mean, belief.root, row)
-                _confine(belief.mean, model.space)
-                self.nis, self.passes, fitted = self.nis + sensor.nis, max(self.passes, sensor.passes), False
+                    sensor.line.fit(mean, root, row)
+                sensor.condition(mean, root, row)
+                fitted = False
+                factor = widening(part, sensor.nis, count, belief.streaks[number], widenings)
+                if factor == 0:
+                    break
+                _widen(root, model.space.states, factor)
+                widenings += 1
+            self.nis, self.passes = self.nis + sensor.nis, max(self.passes, sensor.passes)
+            if not (len(part.gates) and rejects(part, sensor.nis, count, belief.streaks, number, row)):
+                unwhiten(sensor.shift, sensor.shrink, mean, root, mean, root)
+                _confine(mean, model.space)
+                log_likelihood += sensor.log_likelihood
         return belief, log_likelihood
 
     @compiled
@@ -112,3 +127,10 @@ class GaussianSteps(Struct):
 def _confine(mean: Vector, space: Space) -> None:
     for slot in space.confined:
         mean[slot] = space.confine_value(slot, mean[slot])
+
+
+@compiled
+def _widen(root: Matrix, states: int, factor: float) -> None:
+    for j in range(states):
+        for i in range(j, states):
+            root[j, i] *= factor

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqbayes.errors import DataError, ModelError
+from seqbayes.filters.gating import PATIENCE, screen
 from seqbayes.filters.kernel_density import KernelDensity
 from seqbayes.filters.protocol import Filter, require_choice, require_count
 from seqbayes.filters.report import Report
@@ -71,9 +72,10 @@ class Particles(Struct):
     weights: Vector
     ess: float
     untouched: bool  # still the prior's own draws
+    streaks: Vector  # for each sensor, how many times running its gate has rejected it
 
-    def __init__(self, points: Matrix) -> None:
-        count = points.shape[1]
+    def __init__(self, points: Matrix, sensors: int) -> None:
+        count, self.streaks = points.shape[1], np.zeros(sensors)
         self.points, self.ess, self.untouched = points, count, True
         self.log_weights, self.weights = np.full(count, -math.log(count)), np.full(count, 1 / count)
 
@@ -85,6 +87,7 @@ class ParticleSteps(Struct):
     least_ess: float
     rescues: bool
     smooths: bool
+    gated: bool
     earlier: Matrix  # the particles before the latest step
     earlier_weights: Vector  # and their weights before the latest update
     ancestors: Indices
@@ -100,6 +103,7 @@ class ParticleSteps(Struct):
         self.sensors = tuple(Sampler(sensor, model.space, count) for sensor in model.sensors)
         self.scheme, self.least_ess = SCHEMES.index(method.resampling), method.resample_below * count
         self.model, self.unshaken, self.exp = model, never_shaken(model), EXP
+        self.gated = any(sensor.gates.size for sensor in model.sensors)
         self.rescues = method.proposal == "auto"
         self.smooths = self.rescues and bool(self.unshaken.any())
         self.earlier, self.ancestors = np.empty((model.size, count)), np.empty(count, np.int64)
@@ -109,7 +113,7 @@ class ParticleSteps(Struct):
         self.ancestry = np.inf
 
     def start(self, model: BoundModel, rng: Random) -> Particles:
-        return Particles(model.draw_prior(len(self.ancestors), rng))
+        return Particles(model.draw_prior(len(self.ancestors), rng), len(self.sensors))
 
     @compiled
     def predict(self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random) -> Particles:
@@ -139,6 +143,8 @@ class ParticleSteps(Struct):
     def update(
         self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random
     ) -> tuple[Particles, float]:
+        if self.gated:
+            self.apply_gates(belief, y)
         resampled = self.moved_row != row.serial and self.resample_if_thin(belief, rng)
         evaluated = self.forecast_row == row.serial and not resampled
         for sensor in self.sensors:
@@ -184,6 +190,12 @@ class ParticleSteps(Struct):
         fill(belief.log_weights, -math.log(count))
         belief.ess = count
         return True
+
+    @interpreted
+    def apply_gates(self, belief: Particles, y: Vector) -> None:
+        if belief.streaks.max() >= PATIENCE:  # the particles may be widened, and so no longer follow from these
+            self.moved_row = self.forecast_row = -1
+        screen(belief.points, belief.weights, belief.streaks, self.model, y)
 
     @interpreted
     def resample_smoothly(self, belief: Particles, rng: Random) -> float:

@@ -35,6 +35,8 @@ class Filter:
 
         That is the filter itself, unless it needs scratch space. If it is a `Struct`, the loop runs compiled.
         """
+        if any(sensor.gates.size for sensor in model.sensors):
+            raise ModelError(f"{type(self).__name__} does not apply a sensor's gate=; remove it")
         return self
 
     def start(self, model: BoundModel, rng: Random) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from seqbayes.errors import ModelError
-from seqbayes.kernels.compiled import Matrices, Matrix, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.roots import root_of
 from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean
 from seqbayes.model.bound import BoundModel
@@ -36,6 +36,7 @@ class Report(Struct):
     observed: bool  # whether this row had anything to update with
     log_likelihoods: Vector
     failures: Vector
+    rejections: Flags
     means: Matrix
     sds: Matrix
     covariances: Matrices
@@ -52,6 +53,7 @@ class Report(Struct):
         size = model.size
         self.space, self.health_names, self.slopes = model.space, health, np.empty(size)
         self.log_likelihoods, self.failures = np.zeros((2, rows))
+        self.rejections = np.zeros(rows, bool)
         self.means, self.sds = np.full((2, rows, size), np.nan)
         self.covariances = np.full((rows, *[kept("covariance", size)] * 2), np.nan)
         self.predicted, self.predicted_sds = np.full((2, rows, kept("predicted", model.observed)), np.nan)
@@ -85,6 +87,7 @@ class Report(Struct):
     @compiled
     def finish_row(self, row: Row, log_likelihood: float) -> None:
         self.log_likelihoods[self.index], self.failures[self.index] = log_likelihood, row.failed
+        self.rejections[self.index], row.rejected = row.rejected, False
         if not abs(total(self.means[self.index]) + total(self.sds[self.index]) + log_likelihood) < np.inf:
             self.refuse_non_finite()
 

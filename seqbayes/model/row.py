@@ -19,6 +19,7 @@ class Row(Struct):
     nothing: Vector  # the same for a step at which there is no row
     inputs: int  # how many values the inputs take
     serial: int  # changes with every row, so that a filter can tell whether work that it kept is current
+    rejected: bool  # whether a gate skipped an update in this row
     failed: int  # the most points at which a function failed in this row
     complaint: str = ""  # about the latest such point
 
