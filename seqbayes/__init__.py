@@ -8,7 +8,7 @@ from seqbayes.filters.kalman import KalmanFilter
 from seqbayes.filters.particle import ParticleFilter
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.unscented import UnscentedKalmanFilter
-from seqbayes.model.declarations import Linear, Sensor, Transition, Variable
+from seqbayes.model.declarations import ODE, Linear, Sensor, Transition, Variable
 from seqbayes.model.model import Model
 from seqbayes.model.noise import Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
 from seqbayes.streams.files import open_observations
@@ -18,6 +18,7 @@ from seqbayes.tracing.vectorized import vectorized
 from seqbayes.version import __version__
 
 __all__ = [
+    "ODE",
     "DataError",
     "EnsembleKalmanInversion",
     "Filter",

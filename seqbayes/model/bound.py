@@ -8,7 +8,8 @@ from scipy import special
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Matrix, Struct, Vector
 from seqbayes.kernels.random import Random
-from seqbayes.model.declarations import Sensor
+from seqbayes.model.declarations import ODE, Sensor
+from seqbayes.model.flow import Flow
 from seqbayes.model.model import Model
 from seqbayes.model.names import Names
 from seqbayes.model.noise import OWN_LIKELIHOOD
@@ -114,7 +115,10 @@ class BoundModel(Struct):
         layout = Layout({unknown.name: unknown.shape for unknown in self.space.unknowns if unknown.moves})
         if transition is None:
             return Part(name, Function.constant(name, []), None, layout, scope)
-        part = Part(name, scope.function(name, transition.function, layout), transition.noise, layout, scope)
+        if isinstance(transition, ODE):
+            part = Flow(transition, layout, scope, self.space).part(name)
+        else:
+            part = Part(name, scope.function(name, transition.function, layout), transition.noise, layout, scope)
         part.periods = self.space.periods[: part.size]
         return part
 

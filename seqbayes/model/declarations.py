@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -75,6 +76,30 @@ class Transition:
 
     def __post_init__(self) -> None:
         _check_function_and_noise("Transition", self.function, self.noise)
+
+
+@dataclass(frozen=True, eq=False)
+class ODE:
+    """A transition in continuous time: `rates` returns each state variable's rate of change, in declared order.
+
+    `diffusion` is the covariance that noise adds per unit time: a matrix, or variances (one for all, or one
+    each), as a constant, a name or a function of names. With `max_step`, in the model's unit of time, each
+    interval takes equal RK4 steps no longer than that; without it the steps adapt.
+    """
+
+    rates: Callable[..., Any] | Linear
+    _: KW_ONLY
+    diffusion: Any = None
+    max_step: float | None = None
+
+    step: ClassVar[None] = None
+
+    def __post_init__(self) -> None:
+        _check_function_and_noise("ODE", self.rates, None)
+        if isinstance(self.diffusion, Noise | Linear):
+            raise ModelError("diffusion= is a covariance per unit time, such as 0.1 or a matrix, and not a noise")
+        if self.max_step is not None and not (isinstance(self.max_step, Real) and 0 < self.max_step < np.inf):
+            raise ModelError(f"max_step= must be a positive number of time units, not {self.max_step!r}")
 
 
 @dataclass(frozen=True, eq=False)

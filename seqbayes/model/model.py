@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from seqbayes.errors import ModelError
-from seqbayes.model.declarations import Sensor, Transition, Variable
+from seqbayes.model.declarations import ODE, Sensor, Transition, Variable
 from seqbayes.model.distributions import Distribution, is_distribution, known_value
 from seqbayes.model.signatures import names_taken
 
@@ -26,7 +26,7 @@ class Model:
 
     state: Mapping[str, Any] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    transition: Transition | None = None
+    transition: Transition | ODE | None = None
     sensors: Any = ()
     _: KW_ONLY
     start: Any = None
@@ -89,8 +89,10 @@ class Model:
         return sorted(asked - {*self.variables, *self.observed, *RESERVED})
 
     def _check_parts(self) -> None:
-        if not isinstance(self.transition, Transition | None):
-            raise ModelError("transition= must be sb.Transition(function, noise=...)")
+        if not isinstance(self.transition, Transition | ODE | None):
+            raise ModelError("transition= must be sb.Transition(function, noise=...) or sb.ODE(rates)")
+        if isinstance(ode := self.transition, ODE) and "dt" in names_taken([ode.rates, ode.diffusion]):
+            raise ModelError("an ODE's rates and diffusion are per unit time, so they cannot take dt")
         if not self.sensors or not all(isinstance(sensor, Sensor) for sensor in self.sensors):
             raise ModelError("sensors= must list at least one sb.Sensor(names, function, noise=...)")
         if self.state and self.transition is None:

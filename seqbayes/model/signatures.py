@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from seqbayes.errors import ModelError
-from seqbayes.model.declarations import Linear, Sensor, Transition
+from seqbayes.model.declarations import ODE, Linear, Sensor, Transition
 from seqbayes.model.noise import Noise
 
 
@@ -29,6 +29,8 @@ def names_taken(piece: Any) -> set[str]:
         return names_taken([piece.function, piece.noise, piece.log_likelihood])
     if isinstance(piece, Transition):
         return names_taken([piece.function, piece.noise])
+    if isinstance(piece, ODE):
+        return names_taken([piece.rates, piece.diffusion, "dt"])
     if isinstance(piece, Noise | Linear):
         return names_taken(list(vars(piece).values()))
     if isinstance(piece, list | tuple):

@@ -10,6 +10,7 @@ from numba.extending import is_jitted
 
 from seqbayes.errors import ModelError, SeqbayesError
 from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill
 from seqbayes.tracing import analysis
@@ -51,6 +52,11 @@ class Function(Struct):
     native: Native
     row_slots: Indices
     seen: Vector  # the row's values when last asked
+    solved: bool  # whether its values come from a solver, which compiled code knows only by address
+    solver: int
+    solve: int
+    solver_count: int  # the number of points that the solver is for
+    rates: Any = None  # the function that the solver integrates
     label: str
     random: bool
     outputs: list[Any] | None  # symbols, if it was traced
@@ -139,7 +145,11 @@ class Function(Struct):
         if new_row or not self.shared:
             self.fresh = False  # in case it raises
             target = self.value if self.shared else out
-            if self.route == TRACED:
+            if self.solved:
+                if self.solver_count != target.shape[1] or not self.solver:
+                    self.choose_solver(target.shape[1])
+                call_compiled(self.solve, (self.solver, points, row, target))
+            elif self.route == TRACED:
                 self.tape.play(points, row, new_row, target)
             elif self.route != NJIT or not self.native.play(points, row, target):
                 self.call_python(points, row, rng, target)
@@ -147,6 +157,10 @@ class Function(Struct):
         if self.shared and out is not self.value:
             for k in range(self.size):
                 fill(out[k], self.value[k, 0])
+
+    @interpreted
+    def choose_solver(self, count: int) -> None:
+        raise NotImplementedError
 
     @interpreted
     def call_python(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:

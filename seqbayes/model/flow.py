@@ -1,0 +1,170 @@
+"""An `ODE` as a transition: functions for where a point ends up, and for the noise that it gathers on the way."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from seqbayes.errors import ModelError
+from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.compiled.addresses import address_of
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.roots import root_of
+from seqbayes.model.declarations import ODE
+from seqbayes.model.discretisation import Discretisation, Reading
+from seqbayes.model.field import NO_DIFFUSION, Field
+from seqbayes.model.noise import GAUSSIAN
+from seqbayes.model.part import Part
+from seqbayes.model.row import DEPARTURE, INTERVAL
+from seqbayes.model.scope import Scope
+from seqbayes.model.space import Space
+from seqbayes.model.stepper import Stepper
+from seqbayes.tracing.arguments import Argument
+from seqbayes.tracing.function import CONSTANT, POINTWISE, TRACED, VECTORIZED, Function
+from seqbayes.tracing.layout import Layout
+from seqbayes.tracing.symbols import ROW, UNKNOWN
+
+_WIDEST = {VECTORIZED: 16_384, POINTWISE: 16}  # points that share their steps; 64 for compiled rates
+
+
+class Solution(Function):
+    """A function whose values come from the compiled `solve` of a solver, made for each number of points."""
+
+    def __init__(self, label: str, size: int, flow: "Flow", solver_for: Callable[[int], Any], shared: bool) -> None:
+        super().__init__(label, max(flow.rates.route, TRACED), size, flow.arguments)
+        self.flow, self.rates, self.shared, self.solved = flow, flow.rates, shared, True
+        self.solver_for = functools.lru_cache(8)(solver_for)
+        self.reads = [frozenset[int]()] * size
+
+    def choose_solver(self, count: int) -> None:
+        solver = self.solver_for(count)
+        self.solver, self.solve = (
+            solver._address,
+            address_of(type(solver).solve, type(solver), Matrix, Vector, Matrix),
+        )
+        self.solver_count = count
+
+    def call_python(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
+        """Let the rates raise their own error about a point that failed."""
+        if self.rates.route == TRACED:
+            self.rates.call_python(points, row, rng, np.empty((self.rates.size, points.shape[1])))
+
+    @property
+    def affine(self) -> bool | None:
+        return self.flow.affine
+
+    def unknowns_read(self) -> list[frozenset[int]]:
+        return self.reads
+
+    def jacobian(self, unknowns: int) -> Function:
+        return self.flow.jacobian(self)
+
+
+Solution._numba_type_ = Function._numba_type_  # so that nothing is compiled a second time for it
+
+
+class Flow:
+    """Affine rates that do not read `t` are solved exactly, and any others by a `Stepper`."""
+
+    def __init__(self, ode: ODE, layout: Layout, scope: Scope, space: Space) -> None:
+        self.ode, self.layout, self.scope, self.space = ode, layout, scope, space
+        self.rates = rates = scope.function("the ODE", ode.rates, layout)
+        self.diffusion = diffusion = self._bind_diffusion()
+        for function in (rates, diffusion):
+            if function.random:
+                raise ModelError(f"{function.label} draws random numbers; an ODE's noise is its diffusion=")
+        self.arguments = [Argument(ROW, INTERVAL), *rates.arguments, *diffusion.arguments]
+        bounded = np.isfinite([space.lower[: space.states], space.upper[: space.states]]).any()
+        self.affine = False if bounded else rates.affine
+        self.exact = self.affine and DEPARTURE not in rates.row_slots
+        self.exact_noise = self.exact and diffusion.shared and DEPARTURE not in diffusion.row_slots
+        if self.exact:
+            solver = Discretisation(rates, diffusion if self.exact_noise else NO_DIFFUSION, space.size)
+            self.step = Solution(
+                rates.label, rates.size * (space.size + 1 + rates.size), self, lambda _: solver, True
+            )
+
+    def part(self, name: str) -> Part:
+        part = Part(name, self._mean(), None, self.layout, self.scope)
+        if self.diffusion.size:
+            part.family, part.spread, part.correlated = GAUSSIAN, self._covariance(), True
+        return part
+
+    def jacobian(self, mean: Function) -> Function:
+        """The derivatives of an affine flow."""
+        label, size = f"the derivative of {mean.label}", self.space.size
+        if self.exact and not self.ode.max_step:
+            return self._reading(label, mean.size * size, 0)
+
+        def differences(point: Vector, row: Vector) -> Matrix:
+            reaches = abs(point) + abs(self.scope.probe.points).max(axis=1)
+            reaches[reaches == 0] = 1.0
+            ends = mean(point[:, None] + np.hstack([np.zeros((size, 1)), np.diag(reaches)]), row)
+            return (ends[:, 1:] - ends[:, :1]) / reaches
+
+        arguments = [Argument(UNKNOWN, 0, (size,)), Argument(ROW, 0, self.scope.probe.row.shape)]
+        function = Function(label, POINTWISE, mean.size * size, arguments)
+        function.layout, function.call = Layout({"derivatives": (mean.size, size)}), differences
+        return function
+
+    def _mean(self) -> Solution:
+        label, size = f"the solution of {self.rates.label}", self.rates.size
+        if self.exact and not self.ode.max_step:
+            mean = self._reading(label, size, -1)
+        else:
+            mean = Solution(label, size, self, self._stepper, False)
+        mean.reads = _reachable(self.rates.unknowns_read())
+        return mean
+
+    def _covariance(self) -> Solution:
+        label, states = self.diffusion.label, self.rates.size
+        if self.exact_noise:
+            return self._reading(label, states**2, states * (self.space.size + 1))
+        shared = bool(self.affine and self.diffusion.shared)
+        covariance = Solution(label, states**2, self, lambda count: self._stepper(count, True, shared), shared)
+        covariance.reads = [frozenset().union(*self.diffusion.unknowns_read())] * states**2
+        return covariance
+
+    def _reading(self, label: str, size: int, start: int) -> Solution:
+        reading = Reading(self.step, start)
+        return Solution(label, size, self, lambda _: reading, start >= 0)
+
+    def _stepper(self, count: int, diffuses: bool = False, anywhere: bool = False) -> Stepper:
+        blocks = math.ceil(count / _WIDEST.get(self.rates.route, 64))
+        diffusion, probe = self.diffusion if diffuses else NO_DIFFUSION, self.scope.probe
+        field = Field(self.rates, diffusion, self.space, probe, math.ceil(count / blocks) if count else 1)
+        field.anywhere = anywhere
+        with contextlib.suppress(ModelError):  # a real point will say so, if it fails too
+            rates = np.nan_to_num(abs(self.rates(*probe)), posinf=0).max(axis=1)
+            field.usual_rates = np.where(field.usual_sizes > 0, 0, rates)
+        return Stepper(field, None if diffuses else self.ode.max_step)
+
+    def _bind_diffusion(self) -> Function:
+        owner, given, size = "the diffusion of the ODE", self.ode.diffusion, self.layout.size
+        if given is None:
+            return NO_DIFFUSION
+        try:
+            full = size > 1 and np.shape(self.scope.example(owner, given))[:2] == (size, size)
+        except ValueError:  # one entry for each variable, of several shapes
+            full = False
+        layout = Layout({"diffusion": (size, size)}) if full else Layout(self.layout.shapes, broadcast=True)
+        diffusion = self.scope.function(owner, given, layout)
+        if diffusion.route != CONSTANT:
+            return diffusion
+        matrix = diffusion.value.reshape(size, size) if full else np.diag(diffusion.value[:, 0])
+        if root_of(matrix) is None:
+            raise ModelError(f"{owner} is not symmetric and positive semidefinite:\n{matrix}")
+        return diffusion if matrix.any() else NO_DIFFUSION
+
+
+def _reachable(reads: list[frozenset[int]]) -> list[frozenset[int]]:
+    """For each state, the unknowns that bear on it in time: its own start, and whatever its rate leads back to."""
+    reached = [read | {state} for state, read in enumerate(reads)]
+    while True:
+        wider = [read.union(*(reached[slot] for slot in read if slot < len(reads))) for read in reached]
+        if wider == reached:
+            return reached
+        reached = wider
