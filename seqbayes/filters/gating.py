@@ -36,7 +36,7 @@ def rejects(sensor: Part, nis: float, count: int, streaks: Vector, number: int, 
 
 
 def screen(points: Matrix, weights: Vector, streaks: Vector, model: BoundModel, y: Vector) -> float:
-    """Gate for a cloud of points: blank what is rejected in `y`, widen `points` if lost, and return the `nis` skipped."""
+    """Gate a cloud of points: blank what is rejected in `y`, widen `points` if lost; returns the `nis` skipped."""
     skipped, states = 0.0, model.space.states
     for number, sensor in enumerate(model.sensors):
         values = y[sensor.first : sensor.first + sensor.size]

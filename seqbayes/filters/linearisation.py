@@ -12,6 +12,7 @@ from seqbayes.model.noise import GAUSSIAN, NO_NOISE, STUDENT_T
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
 from seqbayes.tracing.function import NO_RNG, Function
+from seqbayes.tracing.watch import Watch
 
 
 class Linearisation(Struct):
@@ -24,6 +25,7 @@ class Linearisation(Struct):
     conditional: Conditional
     rule: SigmaRule
     tangent: bool
+    watch: Watch
     jacobian: Function
     derivatives: Matrix
     points: Matrix
@@ -45,42 +47,45 @@ class Linearisation(Struct):
         self.rule, self.weights = rule, np.ones(1) if self.tangent else rule.weights
         self.conditional = Conditional(part, model.space, len(self.weights))
         self.points, self.reaches, self.no_rng = np.empty((size, len(self.weights))), np.empty(size), NO_RNG
+        if self.tangent:  # drawn through the origin, or the nearest point that the bounds allow
+            self.points[:, 0] = np.clip(0.0, model.space.lower, model.space.upper)
+        self.watch = Watch(np.concatenate([each.row_slots for each in part.functions]))
         self.value, self.shift = np.zeros((2, part.size))
         self.slopes, self.bends, self.residuals = np.zeros((3, size, part.size))
 
     @compiled
     def fit(self, mean: Vector, root: Matrix, row: Row) -> None:
-        conditional = self.conditional
-        for i in range(len(mean)):
-            self.points[i, 0] = mean[i]
-        if not self.tangent:
-            self.place_sigma_points(mean, root)
-        conditional.at(self.points, row, self.no_rng)
-        conditional.centre_for_kalman()
-        for i in range(len(self.value)):
-            self.value[i] = conditional.values[i, 0]
         if self.tangent:
-            self.differentiate(root, row)
-        else:
-            self.take_differences(root)
+            self.follow_tangent(mean, root, row)
+            return
+        self.place_sigma_points(mean, root)
+        self.conditional.at(self.points, row, self.no_rng)
+        self.conditional.centre_for_kalman()
+        self.take_differences(root)
 
     @compiled
-    def differentiate(self, root: Matrix, row: Row) -> None:
-        self.jacobian.evaluate(self.points, row.values, self.no_rng, self.derivatives)
+    def follow_tangent(self, mean: Vector, root: Matrix, row: Row) -> None:
         slopes, size = self.slopes, len(root)
+        if self.watch.notices(row.values):  # an affine function's line changes only with the row
+            self.conditional.at(self.points, row, self.no_rng)
+            self.jacobian.evaluate(self.points, row.values, self.no_rng, self.derivatives)
+            self.watch.settled = True
         fill(flat(slopes), 0.0)
         for i in range(slopes.shape[1]):
+            value = 0.0
             for k in range(size):
                 derivative = self.derivatives[i * size + k, 0]
                 if derivative != 0:
+                    value += derivative * (mean[k] - self.points[k, 0])
                     for j in range(k + 1):
                         slopes[j, i] += root[j, k] * derivative
+            self.value[i] = value + self.conditional.values[i, 0]
 
     @compiled
     def place_sigma_points(self, mean: Vector, root: Matrix) -> None:
         space, size = self.conditional.space, len(mean)
         for j in range(size):
-            reach = self.rule.spreads[j]
+            self.points[j, 0], reach = mean[j], self.rule.spreads[j]
             if self.conditional.part.is_sensor:
                 # A point far round the circle would look near, and the sensor blind to the angle.
                 for slot in space.confined:
@@ -97,7 +102,8 @@ class Linearisation(Struct):
         values, part = conditional.values, conditional.part
         if conditional.failures:
             self.reflect_failures()
-        fill(self.shift, 0.0)
+        for i in range(part.size):
+            self.value[i], self.shift[i] = values[i, 0], 0.0
         for j in range(size):
             reach = self.reaches[j]
             odd, even, share = 0.5 / reach, 0.5 / rule.spreads[j], 1 / rule.spreads[j]

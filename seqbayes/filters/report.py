@@ -11,10 +11,10 @@ from scipy import special
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.roots import root_of
-from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean
+from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean, wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
-from seqbayes.model.noise import OWN_LIKELIHOOD
+from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
 from seqbayes.model.row import Row
 from seqbayes.model.space import Space
 
@@ -110,13 +110,11 @@ class Report(Struct):
             if space.warps[i] >= 0:
                 means[i], sds[i], self.slopes[i] = _natural_moments(space, i, mean[i], sds[i])
         for i in range(len(covariance)):
-            for j in range(i + 1, size):
-                covariance[i, j] = 0.0
-            for k in range(i + 1):
-                for j in range(i + 1, size):
-                    covariance[i, j] += root[k, i] * root[k, j]
-            for j in range(i + 1, size):
-                covariance[j, i] = covariance[i, j] = covariance[i, j] * self.slopes[i] * self.slopes[j]
+            for j in range(i):
+                product = 0.0
+                for k in range(j + 1):
+                    product += root[k, i] * root[k, j]
+                covariance[i, j] = covariance[j, i] = product * self.slopes[i] * self.slopes[j]
             covariance[i, i] = sds[i] ** 2
         if self.keeps_more:
             self.write_more_of_gaussian(mean, root)
@@ -143,8 +141,10 @@ class Report(Struct):
         part = sensor.part
         for j in range(part.size):
             values, period = sensor.values[j], part.periods[j]
-            mean = weighted_mean(values, weights, period)
-            spread = correction * weighted_covariance(values, values, weights, (mean, mean), (period, period))
+            mean, spread = wrap(values[0], period), 0.0
+            if not part.function.shared or part.family == LOG_NORMAL:
+                mean = weighted_mean(values, weights, period)
+                spread = correction * weighted_covariance(values, values, weights, (mean, mean), (period, period))
             self.predicted[self.index, part.first + j] = mean
             self.predicted_sds[self.index, part.first + j] = math.sqrt(spread + sensor.variance(j, weights))
 

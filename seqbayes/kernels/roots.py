@@ -53,18 +53,22 @@ def eliminate(root: Matrix, rows: Matrix, column: int, width: int) -> None:
     """
     pivot = root[column, column]
     square = pivot * pivot
+    # Both rows are zero before the column, so the loop may start early, to be a whole number of vectors long.
+    start = column + 1 - (column + 1 - width) % 8
+    start = start if start >= 0 else column + 1
     for j in range(len(rows) - 1, -1, -1):
         entry = rows[j, column]
-        rows[j, column] = 0.0
         if entry * entry != 0:
             square += entry * entry
             length = math.sqrt(square)
-            cos, sin = pivot / length, entry / length
-            for k in range(column + 1, width):
+            scale = 1 / length
+            cos, sin = pivot * scale, entry * scale
+            for k in range(start, width):
                 kept, other = root[column, k], rows[j, k]
                 root[column, k] = cos * kept + sin * other
                 rows[j, k] = cos * other - sin * kept
             pivot = length
+        rows[j, column] = 0.0
     root[column, column] = pivot
 
 

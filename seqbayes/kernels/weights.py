@@ -6,35 +6,42 @@ import numpy as np
 from scipy import optimize
 
 from seqbayes.kernels.compiled import Vector, compiled, simd
-from seqbayes.kernels.vectors import EXP, Ufunc, dot, total
+from seqbayes.kernels.vectors import EXP, Ufunc, dot, fill, total
 
 # Relative to the largest weight. Anything less adds nothing to a sum, and is slow to exponentiate.
 _NEGLIGIBLE = -700.0
+_BLOCK = 1024  # of weights, which stays in the fastest cache from one pass to the next
 
 
 @simd
-def largest(values: Vector) -> float:
-    # Four running maxima do not wait for one another.
-    a = b = c = d = -np.inf
-    for i in range(len(values) // 4):
-        a, b = max(a, values[4 * i]), max(b, values[4 * i + 1])
-        c, d = max(c, values[4 * i + 2]), max(d, values[4 * i + 3])
-    for i in range(len(values) // 4 * 4, len(values)):
-        a = max(a, values[i])
-    return max(a, b, c, d)
+def _largest(values: Vector, scratch: Vector) -> float:
+    # A row of running maxima vectorises, where a single one would not.
+    lanes = scratch[:64]
+    fill(lanes, -np.inf)
+    for start in range(0, len(values), len(lanes)):
+        stretch = values[start : start + len(lanes)]
+        for i in range(len(stretch)):
+            lanes[i] = stretch[i] if stretch[i] > lanes[i] else lanes[i]
+    peak = -np.inf
+    for lane in lanes:
+        peak = lane if lane > peak else peak
+    return peak
 
 
 @simd
 def normalise(log_weights: Vector, weights: Vector, exp: Ufunc) -> float:
     """Make the weights sum to one, in both forms, and return the log of what they summed to."""
-    peak = largest(log_weights)
+    peak, summed = _largest(log_weights, weights), 0.0
     if peak == -np.inf:
+        fill(weights, 0.0)
         return peak
-    for i in range(len(weights)):
-        weights[i] = max(log_weights[i] - peak, _NEGLIGIBLE)
-    exp.apply(weights, weights)
-    scale = 1 / total(weights)
-    log_total = peak - math.log(scale)
+    for start in range(0, len(weights), _BLOCK):
+        block, logs = weights[start : start + _BLOCK], log_weights[start:]
+        for i in range(len(block)):
+            block[i] = logs[i] - peak if logs[i] - peak > _NEGLIGIBLE else _NEGLIGIBLE
+        exp.apply(block, block)
+        summed += total(block)
+    scale, log_total = 1 / summed, peak + math.log(summed)
     for i in range(len(weights)):
         weights[i] = weights[i] * scale if log_weights[i] - peak > _NEGLIGIBLE else 0.0
         log_weights[i] -= log_total

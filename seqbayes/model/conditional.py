@@ -75,7 +75,7 @@ class Conditional(Struct):
             self.space.to_natural(points, self.natural)
             points = self.natural
         part.function.evaluate(points, row.values, rng, self.values)
-        valid = _within(self.values, self.lowest)
+        valid = _within(part.function.value if part.function.shared else self.values, self.lowest)
         if part.spread.size:
             part.spread.evaluate(points, row.values, rng, self.spreads)
             valid &= _within(self.spreads, self.least)

@@ -32,7 +32,7 @@ _OPTIONS = {
 
 def compiled(function: F) -> F:
     """Compile on first use, and keep the machine code on disk. Loops stay scalar, which suits short ones."""
-    return cast(F, _Entry(function, "optsize", {"contract"}))
+    return cast(F, _Entry(function, "noimplicitfloat", {"contract"}))  # LLVM's way to switch vectors off
 
 
 def simd(function: F) -> F:
@@ -83,7 +83,7 @@ class _Entry(registry.CPUDispatcher):
         self.attribute, self.options = attribute, _OPTIONS | {"fastmath": fastmath}
         self.template = call_template(function, lambda *given: self.translate(given).signature, self.call)
         self.translate = functools.cache(self._translate)
-        super().__init__(function, targetoptions=self.options | {"nogil": True})
+        super().__init__(function, targetoptions=self.options | {"nogil": True}, pipeline_class=_Compiler)
         self.enable_caching()
 
     @property
@@ -134,6 +134,25 @@ class _Piece(codegen.JITCodeLibrary):
 
     def finalize(self) -> None:
         self._finalized = True
+
+
+class _Program(codegen.JITCodeLibrary):
+    """An entry linked with all that it calls."""
+
+    def _optimize_final_module(self) -> None:
+        # Once they are private, functions can lose the arguments and error codes that nothing uses.
+        for function in self._final_module.functions:
+            if function.linkage == binding.Linkage.linkonce_odr:
+                function.linkage = "internal"
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _Compiler(compiler.Compiler):
+    def __init__(self, typing_context: Any, context: Any, _: Any, *rest: Any) -> None:
+        program = _Program(context.codegen(), "seqbayes")
+        program.enable_object_caching()
+        super().__init__(typing_context, context, program, *rest)
 
 
 extending.typeof_impl.register(_Entry)(lambda entry, _: entry._numba_type_)

@@ -87,10 +87,11 @@ class _Reference:
     def __init__(self, name: str, word: int, kind: Any) -> None:
         self.name, self.word, self.kind = name, word, kind
         holds_numbers = isinstance(kind, types.Array) and not isinstance(kind.dtype, _StructType)
+        self.is_struct = isinstance(kind, _StructType)
         self.dtype = np.dtype(str(kind.dtype)) if holds_numbers else None
 
     def __set__(self, struct: Struct, value: Any) -> None:
-        if isinstance(self.kind, _StructType):
+        if self.is_struct:
             word = value._address
         elif self.dtype is None:
             addresses = np.array([item._address for item in value], np.int64)
