@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqbayes.errors import SeqbayesError, warn
-from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.compiled import Indices, Matrix, Vector
 from seqbayes.kernels.metropolis import Population, renew
 from seqbayes.kernels.resampling import resample
 from seqbayes.kernels.weights import effective_size, next_temperature, normalised
@@ -35,6 +35,10 @@ _SWEEPS_AT_THE_END = 12  # at least: it takes that many to notice a slow climb i
 _STUCK = 0.7
 _FEWEST_POSSIBLE = 10
 _MOST_STAGES = 1000
+
+
+class Unreachable(SeqbayesError):
+    """The target is zero at nearly every draw from the start."""
 
 
 class Stage(NamedTuple):
@@ -63,6 +67,7 @@ class TemperedSample:
     log_evidence: Estimate
     stagewise_log_evidence: Estimate = field(repr=False)
     evaluations: int
+    family_order: Indices = field(repr=False)  # of the draws, in which relatives are neighbours
 
     def estimate(self, function: Function | None = None) -> Estimate:
         """The target's mean of `function`, or of the point. The error is approximate."""
@@ -137,7 +142,7 @@ def tempered_sir(
     stagewise = Estimate(log_evidence, math.sqrt(variance))
     bridged = bridged_log_evidence(population, path.evaluate, random)
     # Relatives are neighbours; shuffled, any slice of the draws is a fair sample.
-    population = population.take(random.permutation(draws))
+    population = population.take(shuffle := random.permutation(draws))
     sample = TemperedSample(
         path.unflatten(population.points),
         population.log_density(1),
@@ -145,6 +150,7 @@ def tempered_sir(
         bridged or stagewise,
         stagewise,
         path.evaluations,
+        np.argsort(shuffle),
     )
     if sample.doubts:
         warn(f"These draws cannot be trusted: {'; '.join(sample.doubts)}. Raise draws or max_sweeps.")
@@ -165,7 +171,7 @@ class _Path:
         population = self.evaluate(points)
         possible = np.count_nonzero(population.log_likelihood > -np.inf)
         if possible < _FEWEST_POSSIBLE:
-            raise SeqbayesError(
+            raise Unreachable(
                 f"the target is positive at only {possible} of {draws} draws from the start; "
                 "use a start that reaches it, or more draws"
             )
