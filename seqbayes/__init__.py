@@ -1,6 +1,6 @@
 """Sequential Bayesian filtering: one model, many methods."""
 
-from seqbayes import montecarlo
+from seqbayes import models, montecarlo
 from seqbayes.errors import DataError, ModelError, SeqbayesError, SeqbayesWarning
 from seqbayes.evaluation.compare import compare
 from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
@@ -40,6 +40,7 @@ __all__ = [
     "Variable",
     "__version__",
     "compare",
+    "models",
     "montecarlo",
     "open_observations",
     "run",
