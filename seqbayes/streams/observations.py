@@ -1,64 +1,37 @@
 """A Dataset, as one model reads it: a table of rows, and the series that they belong to."""
 
-import math
-import re
-from collections.abc import Hashable, Iterator
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from seqbayes.errors import DataError, ModelError
-from seqbayes.kernels.compiled import Indices, Matrix
+from seqbayes.errors import DataError
+from seqbayes.kernels.compiled import Matrix
 from seqbayes.model.declarations import Sensor
 from seqbayes.model.model import Model
 from seqbayes.model.schema import Column, Schema
+from seqbayes.streams.arrangement import Arrangement, as_dataset
 from seqbayes.streams.columns import describe_input, encode_input, flattened, impossible
-from seqbayes.streams.files import open_observations
 from seqbayes.streams.table import Table
-from seqbayes.streams.timeline import Timeline
 
-_UNNAMED = re.compile(r"(.+)_dim_\d+")
-
-
-def as_dataset(data: Any, dim: str | None) -> xr.Dataset:
-    if isinstance(data, xr.Dataset):
-        return data
-    if isinstance(data, xr.DataArray) and data.name is not None:
-        return data.to_dataset()
-    if isinstance(data, pd.DataFrame):
-        if dim in ("time", None):
-            return open_observations(data, time=None if dim else False)
-        return open_observations(data, time=dim).rename(time=dim)
-    raise DataError(
-        f"the data must be an xarray Dataset or a pandas DataFrame, not a {type(data).__name__}; "
-        "sb.open_observations reads files"
-    )
+__all__ = ["Observations", "as_dataset"]
 
 
-class Observations:
-    """Rows run over `grid`: the dimensions that tell series apart, and then time."""
+class Observations(Arrangement):
+    """The values of the rows, read and checked. Those that continue `earlier` rows keep their codes for text."""
 
-    def __init__(self, model: Model, data: Any, dim: str | None = "time", series: str | None = None) -> None:
-        if not isinstance(model, Model):
-            raise ModelError(f"the first argument must be a sb.Model, not a {type(model).__name__}")
-        self.model, self.data, self.series = model, as_dataset(data, dim), series
-        self.variables = variables = self.data.variables
-        for name in (*model.observed, *[series] * (series is not None)):
-            if name not in variables:
-                raise DataError(f"the data has no variable {name!r}; it has {', '.join(map(str, variables))}")
-        self.sizes = dict(self.data.sizes)
-        self._find_dimensions(dim)
-        self._check_labels()
-        times = variables[self.dim].values if self.dim in variables else np.arange(self.length)
-        if self.dim is None and "time" in variables and not variables["time"].dims:
-            times = variables["time"].values.reshape(1)
-        self.timeline = Timeline(times, model, self.dim or "time")
-
+    def __init__(
+        self,
+        model: Model,
+        data: Any,
+        dim: str | None = "time",
+        series: str | None = None,
+        earlier: Schema | None = None,
+    ) -> None:
+        super().__init__(model, data, dim, series)
+        variables, known = self.variables, {} if earlier is None else earlier.inputs
         observed = {name: self._read_observed(name, sensor) for sensor in model.sensors for name in sensor.names}
-        inputs = {name: self._read_input(name) for name in model.input_names if name in variables}
+        inputs = {name: self._read_input(name, known.get(name)) for name in model.input_names if name in variables}
         self.schema = Schema(
             {name: column for name, (column, _) in observed.items()},
             {name: column for name, (column, _) in inputs.items()},
@@ -74,54 +47,6 @@ class Observations:
             np.hstack([np.empty((self.rows, 0)), *(v for _, v in each.values())]) for each in (observed, inputs)
         )
         self.table = Table(self.timeline, y, given, np.flatnonzero(events))
-
-    def each_series(self) -> Iterator[tuple[Indices, Indices]]:
-        """For each series its positions along time, and its rows of the table."""
-        for start in range(0, self.rows, self.length):
-            for positions in self._groups:
-                yield positions, positions + start
-
-    @property
-    def series_count(self) -> int:
-        return self.rows // self.length * len(self._groups)
-
-    def labels(self, row: int) -> dict[Hashable, Any]:
-        """What names the series that a row belongs to."""
-        place = dict(zip(self.grid, np.unravel_index(row, tuple(self.grid.values())), strict=True))
-        labels: dict[Hashable, Any] = {dim: place[dim] for dim in self.grid if dim != self.dim}
-        for name, dims, values in self._labelling:
-            labels[name] = values[tuple(place[dim] for dim in dims)]
-        return labels
-
-    def locate(self, row: int) -> str:
-        labels = {name: label for name, label in self.labels(row).items() if name in (*self.grid, self.series)}
-        time = [f"{self.dim} {self.timeline.describe(row % self.length)}"] * (self.dim is not None)
-        return ", ".join(time + [f"{name} {label}" for name, label in labels.items()]) or "the one observation"
-
-    def _find_dimensions(self, dim: str | None) -> None:
-        model = self.model
-        dims = list(dict.fromkeys(each for name in model.observed for each in self.variables[name].dims))
-        # Besides the declared ones, those that seqbayes itself gives to an array without `dims=`.
-        unnamed = (match for each in dims if (match := _UNNAMED.fullmatch(str(each))))
-        self.own = model.own_dims | {
-            match[0] for match in unnamed if match[1] in (*model.observed, *model.variables)
-        }
-        self.order = [each for each in dims if each not in self.own or each == dim]
-        across = [each for each in self.order if each != dim]
-        self.dim = dim if dim in dims else None
-        if self.dim is None and dim is not None and (across or dim != "time"):
-            raise DataError(
-                f"the observed variables have no dimension {dim!r}, only {tuple(dims)}. Name the one that is "
-                "time with dim=, or those within one observation with Sensor(dims=), or pass dim=None for "
-                "separate problems"
-            )
-        if self.dim is not None:
-            for name in (name for name in model.observed if dim not in self.variables[name].dims):
-                raise DataError(f"{name!r} has no dimension {dim!r}, so it would count again at every row")
-        self.grid = {each: self.sizes[each] for each in (*across, self.dim) if each is not None}
-        self.length, self.rows = self.sizes.get(self.dim, 1), math.prod(self.grid.values())
-        if not self.rows:
-            raise DataError(f"the data has no rows: its sizes are {self.grid}")
 
     def _read_observed(self, name: str, sensor: Sensor) -> tuple[Column, Matrix]:
         variable = self.variables[name]
@@ -140,52 +65,18 @@ class Observations:
         self._check(name, values, sensor)
         return Column(dims, tuple(self.sizes[dim] for dim in dims), units=variable.attrs.get("units")), values
 
-    def _read_input(self, name: str) -> tuple[Column, Matrix]:
+    def _read_input(self, name: str, earlier: Column | None) -> tuple[Column, Matrix]:
         variable = self.variables[name]
-        dims, labels = tuple(dim for dim in variable.dims if dim not in self.grid), list[Any]()
+        dims = tuple(dim for dim in variable.dims if dim not in self.grid)
+        labels = [] if earlier is None else list(earlier.labels or ())
         values = encode_input(flattened(variable, self.grid, dims), labels)
         self._check(name, values, None)
         timed = self.dim in variable.dims and name not in (self.series, self.dim)
-        return describe_input(variable, dims, values, labels, timed), values
-
-    def _check_labels(self) -> None:
-        """Functions see bare arrays, so labels in another order than a variable's would be mismatched unseen."""
-        for name, variable in self.model.variables.items():
-            for dim in (dim for dim in variable.dims if dim in variable.coords and dim in self.variables):
-                theirs, ours = self.variables[dim].values, np.asarray(variable.coords[dim])
-                same = np.allclose if theirs.dtype.kind == ours.dtype.kind == "f" else np.array_equal
-                if theirs.shape != ours.shape or not same(theirs, ours):
-                    raise DataError(f"the data's {dim!r} is labelled {theirs}, but {name!r} declares {ours}")
+        column = describe_input(variable, dims, values, labels, timed)
+        return column if earlier is None else replace(column, example=earlier.example), values
 
     def _check(self, name: str, values: Matrix, sensor: Sensor | None) -> None:
         wrong, expected = impossible(values, sensor)
         if wrong.any():
             row = int(wrong.any(axis=1).argmax())
             raise DataError(f"{name!r} is {values[wrong][0]:g} at {self.locate(row)}; expected {expected}")
-
-    @cached_property
-    def _groups(self) -> list[Indices]:
-        if self.series is None:
-            return [np.arange(self.length)]
-        labels = self.variables[self.series]
-        if labels.dims != (self.dim,):
-            if self.dim not in labels.dims and set(labels.dims) <= set(self.grid):
-                return [np.arange(self.length)]  # a dimension's series need no naming
-            raise DataError(
-                f"series={self.series!r} must label the rows along {self.dim!r}, but has dims {labels.dims}"
-            )
-        codes, _ = pd.factorize(labels.values)
-        if codes.min() < 0:
-            raise DataError(
-                f"{self.series!r} is missing at {self.dim} {self.timeline.describe(codes.argmin())}; "
-                "every row needs its series"
-            )
-        return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-
-    @cached_property
-    def _labelling(self) -> list[tuple[Hashable, tuple[Hashable, ...], Any]]:
-        """Scalar coordinates count, since selecting one series from many leaves its labels as those."""
-        across = set(self.grid) - {self.dim}
-        names = [name for name in self.data.coords if set(self.variables[name].dims) <= across]
-        names += [self.series] * (self.series is not None and self.series not in names)
-        return [(name, self.variables[name].dims, self.variables[name].values) for name in names]

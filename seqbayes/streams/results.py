@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Hashable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import KEEPABLE, QUANTILES, Report
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import OWN_LIKELIHOOD
-from seqbayes.streams.observations import Observations
+from seqbayes.streams.arrangement import Arrangement
 from seqbayes.version import __version__
 
 MOST_COVARIED = 32  # unknowns for which the covariance is kept unasked
@@ -69,6 +70,8 @@ def fields(model: BoundModel, out: Report, keep: Collection[str]) -> Iterator[Fi
             start += column.size
     for number, name in enumerate(out.health_names):
         yield Field(name, (), out.healths[:, number])
+    if any(sensor.gate is not None for sensor in model.declared.sensors):
+        yield Field("rejected", (), out.rejections)
     if out.failures.any():
         yield Field("failed", (), out.failures)
 
@@ -82,33 +85,53 @@ def check_names(fields: Iterator[Field], taken: Collection[Hashable]) -> None:
 
 
 def to_dataset(
-    fields: Iterator[Field], model: BoundModel, observations: Observations, attrs: dict[str, Any]
+    fields: Iterator[Field], model: BoundModel, observations: Arrangement, attrs: dict[str, Any]
 ) -> xr.Dataset:
-    grid, order = observations.grid, observations.order
+    return with_coordinates(on_grid(fields, observations), model, observations, attrs)
+
+
+def on_grid(fields: Iterator[Field], rows: Arrangement) -> dict[Hashable, xr.Variable]:
+    """Each field along the data's dimensions, in the data's order, and then its own."""
+    grid, order = rows.grid, rows.order
     axes = [list(grid).index(dim) for dim in order]
-    variables = {}
+    variables: dict[Hashable, xr.Variable] = {}
     for name, dims, values, units in fields:
         values = values.reshape((*grid.values(), *values.shape[1:]))
         values = values.transpose([*axes, *range(len(axes), values.ndim)])
         variables[name] = xr.Variable((*order, *dims), values, {"units": units} if units else None, fastpath=True)
+    return variables
 
+
+def with_coordinates(
+    variables: dict[Hashable, xr.Variable], model: BoundModel, rows: Arrangement, attrs: dict[str, Any]
+) -> xr.Dataset:
     dims_used = {dim for variable in variables.values() for dim in variable.dims}
-    data, series = observations.data, observations.series
-    kept = [name for name in data.coords if set(data.variables[name].dims) <= dims_used and name not in variables]
-    coords = {name: data.variables[name] for name in (*kept, *[series] * (series is not None))}
+    data, series = rows.data, rows.series
+    kept = [name for name in data.coords if set(rows.variables[name].dims) <= dims_used and name not in variables]
+    coords = {name: rows.variables[name].copy(deep=False) for name in (*kept, *[series] * (series is not None))}
     indexes = {name: index for name, index in data.xindexes.items() if name in coords}
+
     added: dict[Hashable, Any] = {
         name: labels for unknown in model.space.unknowns for name, labels in unknown.variable.coords.items()
     }
-    if "unknown" in dims_used:
-        added["unknown"] = added["unknown_2"] = np.array(model.space.labels, object)
     if "quantile" in dims_used:
         added["quantile"] = QUANTILES
-    result = xr.Dataset(variables, xr.Coordinates(coords, indexes), attrs)
-    result = result.assign_coords({name: labels for name, labels in added.items() if name not in coords})
+    if "unknown" in dims_used and "unknown" not in coords:
+        labelled = _unknown_coordinates(tuple(model.space.labels))
+        coords |= {name: variable.copy(deep=False) for name, variable in labelled.variables.items()}
+        indexes |= labelled.xindexes
+    # The public constructor would align and copy what is aligned already, in longer than a short run takes.
+    result = xr.Dataset._construct_direct(variables | coords, set(coords), attrs=attrs, indexes=indexes)
+    if added := {name: labels for name, labels in added.items() if name not in coords}:
+        result = result.assign_coords(added)
     if series is not None and series not in indexes and result.variables[series].ndim == 1:
         result = result.set_xindex(series)
     return result
+
+
+@lru_cache(maxsize=16)
+def _unknown_coordinates(labels: tuple[str, ...]) -> xr.Coordinates:
+    return xr.Coordinates(dict.fromkeys(("unknown", "unknown_2"), np.array(labels, object)))
 
 
 def provenance(method: Filter, model: BoundModel, seed: int) -> dict[str, Any]:

@@ -15,9 +15,10 @@ from seqbayes.filters.simulation import Simulation
 from seqbayes.model.declarations import Linear, Sensor
 from seqbayes.model.model import Model
 from seqbayes.model.names import Names
+from seqbayes.streams.fleet import filter_all
+from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations, as_dataset
 from seqbayes.streams.results import Field, fields, to_dataset
-from seqbayes.streams.run import filter_all
 from seqbayes.streams.runner import Runner, seed_from
 from seqbayes.tracing.vectorized import Vectorized
 
@@ -51,6 +52,7 @@ def simulate(
         fixed, inputs.assign(_placeholders(fixed, data, inputs, given, dim, series)), dim, series
     )
 
+    require_room(fixed, observations.schema, Simulation(), observations.rows, ["predicted"])
     runner = Runner(fixed, observations.schema, Simulation(), seed_from(rng))
     out = Report(runner.model, observations.rows, ["predicted"], ())
     filter_all(runner, observations, out, progress)
