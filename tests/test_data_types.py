@@ -46,7 +46,9 @@ TIMES = {
 def through_files(data, path, chunks, model=MODEL):
     def write(dataset, name):
         file = path.with_stem(name)
-        dataset.to_zarr(file, consolidated=False) if path.suffix == ".zarr" else dataset.to_netcdf(file)
+        dataset.chunk(chunks or {}).to_zarr(
+            file, consolidated=False
+        ) if path.suffix == ".zarr" else dataset.to_netcdf(file)
         return file
 
     result = sb.run(model, sb.open_observations(write(data, "in"), chunks=chunks), sb.KalmanFilter())
