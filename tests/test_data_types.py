@@ -46,7 +46,10 @@ TIMES = {
 def through_files(data, path, chunks, model=MODEL):
     def write(dataset, name):
         file = path.with_stem(name)
-        dataset.chunk(chunks or {}).to_zarr(
+        if path.suffix == ".zarr":
+            dataset.chunk(chunks or {}).to_zarr(file, consolidated=False)
+        else:
+            dataset.to_netcdf(file)
             file, consolidated=False
         ) if path.suffix == ".zarr" else dataset.to_netcdf(file)
         return file

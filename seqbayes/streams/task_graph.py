@@ -21,7 +21,8 @@ class Sources:
 
     def __init__(self, arrays: Iterable[Any], chunks: Mapping[Any, list[Any]]) -> None:
         """`chunks` gives each block's keys in the arrays."""
-        graph = convert_legacy_graph(dict(collections_to_expr(list(arrays), optimize_graph=False).__dask_graph__()))
+        given = dict(collections_to_expr(list(arrays), optimize_graph=False).__dask_graph__())
+        graph = convert_legacy_graph(given)
         owners: dict[Any, Any] = {}
 
         def claim(keys: Iterable[Any], owner: Any) -> None:
@@ -30,7 +31,8 @@ class Sources:
 
         for block, keys in chunks.items():
             claim(keys, block)
-        self.shared: dict[Any, Any] = {}
+        # Converting drops futures, and a cluster forgets the data of a future that nobody holds.
+        self.shared = {key: given[key] for key in given.keys() - graph.keys()}
         self._private: dict[Any, list[GraphNode]] = defaultdict(list)
         dependencies = {key: node.dependencies & graph.keys() for key, node in graph.items()}
         for key in (key for key in reversed(toposort(graph, dependencies)) if key in owners):
