@@ -1,0 +1,267 @@
+"""A function means what it means at one point, whichever way it is run."""
+
+import json
+import math
+import random
+
+import numba
+import numpy as np
+import pytest
+from numpy import inf, nan
+from problems import UNIT_NOISE, UNSCENTED, rows, walk
+from scipy import special, stats
+
+import seqbayes as sb
+
+A = np.array([[1.0, 2, 0], [0, 1, 3], [-1, 0, 1]])
+
+
+def one_step(move, prior=None, count=50):
+    """The points before and after the transition, and how it ran."""
+    model = sb.Model(
+        {"x": stats.norm([0.5, -1, 8], 2) if prior is None else prior},
+        {"n": 2},
+        sb.Transition(move),
+        [sb.Sensor("y", lambda x: x[0], UNIT_NOISE)],
+    )
+    result = sb.run(model, rows([nan, nan]), sb.ParticleFilter(count), rng=0, keep=["members"])
+    before, after = result.x_members.transpose("time", "member", ...).values
+    return (
+        before,
+        after,
+        next(route for name, route in json.loads(result.functions).items() if "transition" in name),
+    )
+
+
+def filled_in(x):
+    out = np.zeros(3)
+    for i in range(3):
+        out[i] = x[i - 1] * i
+    return out
+
+
+def changed_in_place(x):
+    x[0] += x[1]
+    x *= 2
+    return x
+
+
+def branching(x):
+    if np.any(x > 10):
+        return x / 2
+    return x + 1
+
+
+def rare_branch(x):
+    return -x if x[2] > 12 else x
+
+
+def looping(x):
+    while abs(x[2]) > 1:
+        x = x / 2
+    return x
+
+
+def guarded(x):
+    try:
+        return x + math.log(x[0])
+    except Exception:
+        return x
+
+
+def whole_numbers(x):
+    out = np.zeros(3, dtype=int)
+    out[:] = x
+    return out
+
+
+def aliased(x):
+    out = x.copy()
+    view = out[1:]
+    view += x[0]
+    return out
+
+
+def masked(x):
+    out = x.copy()
+    out[out < 0] = 0
+    return out
+
+
+TRACEABLE = {
+    "matrix": lambda x: A @ x,
+    "norm": lambda x: x / np.linalg.norm([x[0], x[1]]),
+    "reductions": lambda x: x - x.mean() + np.sum(x**2) / np.prod(1 + x**2),
+    "roll": lambda x: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x,
+    "where": lambda x: np.where(x > 0, np.sqrt(x), -x),
+    "clip": lambda x: np.clip(x, -1, 2),
+    "expit": lambda x: special.expit(x),
+    "angles": lambda x: np.array([np.arctan2(x[0], x[1]), np.degrees(x[1]) % 360, np.hypot(x[0], x[2])]),
+    "floor division": lambda x: x // 0.7 + x % -1.3,
+    "comparisons": lambda x: (x > 0) * x + (x <= 1),
+    "filled in": filled_in,
+}
+OTHERS = {
+    "math": lambda x: [math.sin(x[0]), math.exp(x[1]), math.atan2(x[2], x[0])],
+    "builtins": lambda x: [max(x[0], 0), min(x), abs(x[1]) + sum(x)],
+    "rounding": lambda x: [round(x[0]), int(x[1]), np.round(x[2], 1)],
+    "extremes": lambda x: x.max() - np.min(x) + np.maximum(x, 0) + np.argmax(x),
+    "sorting": lambda x: np.sort(x) + np.median(x) + np.cumsum(x) + np.std(x),
+    "solve": lambda x: np.linalg.solve(A + np.diag(x**2), x),
+    "products": lambda x: np.cross(x, A[0]) + np.outer(x, x) @ A[1] + np.einsum("ij,j", A, x),
+    "interpolation": lambda x: np.interp(x, [0, 1, 5], [1, 3, 2]) + np.polyval([1, 2, 3], x),
+    "sum of truths": lambda x: x + ((x > 0) + (x > 1)),
+    "count of truths": lambda x: x + np.sum(x > 0) + (~(x > 0) & (x > -2)),
+    "cast": lambda x: x.astype(int) + np.asarray(x, dtype=float),
+    "single precision": lambda x: x.astype(np.float32),
+    "complex": lambda x: np.abs(np.exp(1j * x) + 1) + np.real(np.fft.fft(x)),
+    "type test": lambda x: x + (1 if isinstance(x[0], float) else 2),
+    "equality": lambda x: x + (1 if np.floor(x[2]) == 11 else 0),
+    "lookup": lambda x: A[int(x[0] > 0)] * x,
+    "scipy": lambda x: stats.norm.cdf(x) + special.gammaln(1 + x**2),
+    **{
+        each.__name__: each
+        for each in (changed_in_place, branching, rare_branch, looping, guarded, whole_numbers, aliased, masked)
+    },
+}
+
+
+@pytest.mark.parametrize("style", TRACEABLE | OTHERS)
+def test_a_function_gives_what_plain_calls_give(style):
+    move = (TRACEABLE | OTHERS)[style]
+    before, after, route = one_step(move, count=200)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(after, [move(point.copy()) for point in before], rtol=1e-12, atol=1e-12)
+    assert route == "traced" or style in OTHERS
+
+
+def test_a_whole_parameter_keeps_pythons_arithmetic():
+    before, after, _ = one_step(lambda x, n: x * 10**-n + sum(x[i] for i in range(n)))
+    np.testing.assert_allclose(after, before / 100 + before[:, :2].sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("move", [branching, filled_in, changed_in_place], ids=lambda move: move.__name__)
+def test_njit_gives_what_plain_calls_give(move):
+    before, after, route = one_step(numba.njit(move))
+    np.testing.assert_allclose(after, [move(point.copy()) for point in before], rtol=1e-12)
+    assert route in ("njit", "traced")
+
+
+@pytest.mark.parametrize(
+    "method", [UNSCENTED, sb.EnsembleKalmanInversion(20), sb.ParticleFilter(300)], ids=["ukf", "eki", "particles"]
+)
+def test_the_four_routes_give_one_result(method):
+    def branch(x):
+        return x + np.sin(x) / 2 if x > 0 else x / 2
+
+    def select(x):
+        return np.where(x > 0, x + np.sin(x) / 2, x / 2)
+
+    routes = {
+        "traced": select,
+        "njit": numba.njit(branch),
+        "vectorized": sb.vectorized(select),
+        "point by point": branch,
+    }
+    results = []
+    for route, function in routes.items():
+        results.append(sb.run(walk(function, function, q=1), rows([1, nan, 0, 1]), method, rng=0))
+        assert route in json.loads(results[-1].functions).values()
+        np.testing.assert_allclose(results[-1].x, results[0].x, rtol=1e-9)
+
+
+HIDDEN = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x, rng: x + rng.normal(),
+        lambda x: x + HIDDEN.normal(),
+        lambda x: x + random.gauss(),
+        lambda x: x + stats.norm.rvs(random_state=HIDDEN),
+    ],
+    ids=["rng", "global generator", "random", "scipy"],
+)
+def test_each_point_draws_its_own_random_number(move):
+    before, after, _ = one_step(move)
+    assert len(np.unique(np.round(after - before, 9)[:, 0])) == len(before)
+
+
+def test_a_function_that_reduces_over_points_cannot_be_declared_vectorized():
+    with pytest.raises(sb.ModelError, match="vectorized"):
+        one_step(sb.vectorized(lambda x: x / np.linalg.norm(x)))
+
+
+def test_a_changed_global_is_seen_by_the_next_run():
+    gain = [1.0]
+    model = walk(see=lambda x: gain[0] * x)
+    first = sb.run(model, rows([1]), UNSCENTED).x[0]
+    gain[0] = 2.0
+    np.testing.assert_allclose([first, sb.run(model, rows([1]), UNSCENTED).x[0]], [0.5, 0.4])
+
+
+UNARY = [
+    np.negative,
+    np.abs,
+    np.sqrt,
+    np.exp,
+    np.log,
+    np.log1p,
+    np.expm1,
+    np.tanh,
+    np.arcsin,
+    np.arctan,
+    np.sign,
+    np.floor,
+    np.ceil,
+    np.square,
+    np.reciprocal,
+    np.cbrt,
+]
+BINARY = [
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.divide,
+    np.power,
+    np.maximum,
+    np.minimum,
+    np.fmax,
+    np.hypot,
+    np.arctan2,
+    np.logaddexp,
+    np.copysign,
+    lambda a, b: np.where(a < b, a, 2.0),
+    lambda a, b: np.where(a != b, 1.0, b),
+]
+CONSTANTS = [0.0, 1.0, -1.0, 2.0, 0.5, inf, -inf, nan]
+
+
+def random_expression(rng, depth):
+    if not depth:
+        index, constant = rng.randrange(5), np.float64(rng.choice(CONSTANTS))
+        return lambda x: x[index] if index < 3 else constant
+    operation = rng.choice(UNARY + BINARY + BINARY)
+    operands = [random_expression(rng, depth - 1) for _ in range(1 if operation in UNARY else 2)]
+    return lambda x: operation(*(operand(x) for operand in operands))
+
+
+def made_finite(value):
+    """A different number for each of NaN, infinity and its negative, so that no point counts as failed."""
+    return 1.0 * np.where(value != value, 7.0, np.arctan(value))
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_random_expressions_treat_nan_and_infinity_as_numpy_does(count):
+    for seed in range(60):
+        rng = random.Random(seed)
+        expressions = [random_expression(rng, 3) for _ in range(3)]
+
+        def move(x, expressions=expressions):
+            return [made_finite(expression(x)) for expression in expressions]
+
+        before, after, route = one_step(move, count=count)
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(after, [move(x) for x in before], atol=1e-9, err_msg=f"seed {seed}")
+        assert route in ("traced", "constant"), seed
