@@ -4,20 +4,14 @@ import xarray as xr
 from scipy import special, stats
 
 import seqbayes as sb
-from seqbayes.filters.static_particles import StaticParticleSteps
 
 COUNT = 4000
 ERROR = 4 / np.sqrt(COUNT / 4)  # four standard errors, in standard deviations, at a quarter of the particles' worth
 
 
-class Renewing(sb.ParticleFilter):
-    def prepare(self, model):
-        return StaticParticleSteps(self, model)
-
-
 def run(model, y, method=None, **keywords):
     data = y if isinstance(y, xr.Dataset) else xr.Dataset({"y": ("time", np.array(y, float))})
-    return sb.run(model, data, method or Renewing(COUNT), rng=0, **keywords)
+    return sb.run(model, data, method or sb.ParticleFilter(COUNT), rng=0, **keywords)
 
 
 def assert_matches(result, name, mean, sd, log_evidence):
@@ -42,7 +36,7 @@ def regression(rows):
 def test_a_thousand_rows_one_by_one_give_the_exact_posterior(resampling):
     model, data = regression(1000)
     exact = sb.run(model, data, sb.KalmanFilter())
-    result = run(model, data, Renewing(COUNT, resampling=resampling))
+    result = run(model, data, sb.ParticleFilter(COUNT, resampling=resampling))
     for name in "abc":
         assert (abs(result[name] - exact[name]) < ERROR * exact[f"{name}_sd"]).all()
         assert (abs(result[f"{name}_sd"] / exact[f"{name}_sd"] - 1) < ERROR).all()
@@ -87,12 +81,12 @@ def test_a_row_far_sharper_than_the_prior_is_tempered():
     )
     assert_matches(run(model, [5e4]), "x", 5e4, 0.01, stats.norm(0, 1e4).logpdf(5e4))
     with pytest.warns(sb.SeqbayesWarning, match="collapsed"):
-        run(model, [5e4], Renewing(COUNT, "bootstrap"))
+        run(model, [5e4], sb.ParticleFilter(COUNT, "bootstrap"))
 
 
 def test_without_resampling_the_particles_stay_the_priors():
     model = sb.Model(parameters={"x": stats.norm()}, sensors=sb.Sensor("y", lambda x: x, sb.Gaussian(sd=1)))
-    members = run(model, np.ones(30), Renewing(COUNT, resample_below=0), keep=["members"]).x_members
+    members = run(model, np.ones(30), sb.ParticleFilter(COUNT, resample_below=0), keep=["members"]).x_members
     assert (members[0] == members[-1]).all()
 
 
@@ -106,6 +100,7 @@ def test_a_series_gets_the_same_numbers_alone_and_among_others():
     model, data = regression(60)
     data["site"] = ("time", np.arange(60) % 2)
     together, alone = (
-        run(model, each, Renewing(300), series="site") for each in (data, data.isel(time=slice(1, None, 2)))
+        run(model, each, sb.ParticleFilter(300), series="site")
+        for each in (data, data.isel(time=slice(1, None, 2)))
     )
     np.testing.assert_array_equal(together.a[1::2], alone.a)

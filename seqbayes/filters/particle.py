@@ -12,6 +12,7 @@ from seqbayes.filters.kernel_density import KernelDensity
 from seqbayes.filters.protocol import Filter, require_choice, require_count
 from seqbayes.filters.report import Report
 from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors
+from seqbayes.filters.static_particles import StaticParticleSteps
 from seqbayes.kernels.compiled import (
     Indices,
     Matrix,
@@ -41,6 +42,8 @@ class ParticleFilter(Filter):
     the same where that works, guides the draws where it would collapse, and smooths unknowns that no noise
     renews. Particles are resampled when their effective number falls below `resample_below` times their number,
     by a `"systematic"`, `"stratified"`, `"residual"` or `"multinomial"` scheme.
+
+    On a static model Metropolis moves renew the particles. They replay the past rows, which are therefore kept.
     """
 
     particles: int = 1_000
@@ -58,8 +61,8 @@ class ParticleFilter(Filter):
         if not 0 <= self.resample_below <= 1:
             raise ModelError(f"resample_below= is a fraction from 0 to 1, not {self.resample_below!r}")
 
-    def prepare(self, model: BoundModel) -> "ParticleSteps":
-        return ParticleSteps(self, model)
+    def prepare(self, model: BoundModel) -> Any:
+        return ParticleSteps(self, model) if model.space.states else StaticParticleSteps(self, model)
 
     def reservations(self, health: dict[str, Vector]) -> dict[str, Any]:
         collapsed = health["ess"] < enough_ancestors(self.particles) / 6
