@@ -8,6 +8,9 @@ from seqbayes.filters.kalman import KalmanFilter
 from seqbayes.filters.particle import ParticleFilter
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.unscented import UnscentedKalmanFilter
+from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
+from seqbayes.inference.inversion import Inversion
+from seqbayes.inference.invert import invert
 from seqbayes.model.declarations import ODE, Linear, Sensor, Transition, Variable
 from seqbayes.model.model import Model
 from seqbayes.model.noise import Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
@@ -23,6 +26,7 @@ __all__ = [
     "EnsembleKalmanInversion",
     "Filter",
     "Gaussian",
+    "Inversion",
     "KalmanFilter",
     "Linear",
     "LogNormal",
@@ -37,9 +41,11 @@ __all__ = [
     "StudentT",
     "Transition",
     "UnscentedKalmanFilter",
+    "UnscentedKalmanInversion",
     "Variable",
     "__version__",
     "compare",
+    "invert",
     "models",
     "montecarlo",
     "open_observations",

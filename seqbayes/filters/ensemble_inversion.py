@@ -1,42 +1,100 @@
 """Ensemble Kalman inversion."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
+from seqbayes.errors import ModelError
 from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, redraw_failed
-from seqbayes.filters.misfit import Misfit
-from seqbayes.filters.protocol import require_count
+from seqbayes.filters.misfit import Misfit, settle_student
+from seqbayes.filters.protocol import require_choice, require_count
+from seqbayes.filters.unscented_inversion import ITERATION_SETTINGS, check_iteration, refuse_iteration
 from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.ensemble import (
-    Transform,
-    adaptive_step,
-    anomalies_of,
-    coordinates_of,
-    gaussian_evidence,
-)
+from seqbayes.kernels.ensemble import Transform, adaptive_step, coordinates_of, linear_evidence, matched
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
-from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import GAUSSIAN, STUDENT_T
 from seqbayes.model.part import Part
 
-MOST_REWEIGHTINGS = 50
+_SETTINGS_OF = {
+    "mean-field": ITERATION_SETTINGS,
+    "tempering": ("steps", "update"),
+    "aldi": ("steps", *ITERATION_SETTINGS),
+}
 
 
 @dataclass(frozen=True)
 class EnsembleKalmanInversion(EnsembleFilter):
-    """An ensemble that takes in each observation by tempering, and needs no derivatives and no densities.
+    """An ensemble that takes in the data by Kalman updates, and needs no derivatives and no densities.
 
-    The likelihood comes in as powers Δt that sum to one, each a square-root Kalman update with the noise's
-    covariance divided by Δt. The sensor is evaluated afresh for each, so the members follow its curves.
+    Args:
+        scheme: "tempering" takes in the likelihood as powers Δt that sum to one, each an update with the noise's
+            covariance divided by Δt; `sb.run` does so at every row, and `steps=` or `update=` implies it.
+            "mean-field", the default of `sb.invert`, repeats an update until it stands still at the posterior.
+            "aldi" goes on from there with Langevin steps, and makes each member a chain.
+        steps: For tempering, a number of equal steps as in ES-MDA, or the Δt themselves; by default they adapt.
+            For ALDI, the number of Langevin steps, by default 600.
+        update: For tempering, "transform" (a square root, the default) or "stochastic" (perturbed data).
+        step_size: The Δt of a mean-field update, by default 0.5, or of a Langevin step, by default 0.04.
+        tolerance: Stop once an update changes the mean and the spread by less than so many posterior standard
+            deviations, by default 0.001.
+        max_iterations: Give up on that after so many updates, by default 100.
     """
 
     members: int = 100
+    _: KW_ONLY
+    scheme: str | None = None
+    steps: Any = None
+    update: Any = None  # it hides the step of that name, so `prepare` hands the steps to another object
+    step_size: float | None = None
+    tolerance: float | None = None
+    max_iterations: int | None = None
 
     def __post_init__(self) -> None:
         require_count(self, "members", least=2)
+        check_iteration(self)
+        if self.scheme is None and (self.steps is not None or self.update is not None):
+            object.__setattr__(self, "scheme", "tempering")
+        if self.update is not None:
+            require_choice(self, "update", ("transform", "stochastic"))
+        if self.scheme is not None:
+            require_choice(self, "scheme", tuple(_SETTINGS_OF))
+            for name in (name for name in ("steps", "update", *ITERATION_SETTINGS) if self.settings[name]):
+                if name not in _SETTINGS_OF[self.scheme]:
+                    known = ", ".join(f"{each}=" for each in _SETTINGS_OF[self.scheme])
+                    raise ModelError(f"the scheme {self.scheme!r} has no use for {name}=; it takes {known}")
+        if isinstance(self.steps, list | tuple | np.ndarray) and self.scheme == "tempering":
+            steps = tuple(float(each) if isinstance(each, Real) else math.nan for each in self.steps)
+            if not (abs(sum(steps) - 1) < 1e-6 and min(steps) > 0):
+                raise ModelError(f"steps= must be positive numbers that sum to one, not {self.steps!r}")
+            object.__setattr__(self, "steps", steps)
+        elif self.steps is not None:
+            require_count(self, "steps", least=1)
+
+    def prepare(self, model: BoundModel) -> EnsembleFilter:
+        if self.scheme not in (None, "tempering"):
+            raise ModelError(f"scheme={self.scheme!r} needs all the data at once; use sb.invert, or leave it out")
+        refuse_iteration(self)
+        super().prepare(model)
+        return TemperedSteps(self)
+
+    def fixed_step(self, taken: int, done: float) -> float | None:
+        """The Δt that follows `taken` others, which came to `done`; `None` if the steps adapt."""
+        if self.steps is None:
+            return None
+        if isinstance(self.steps, int):
+            return 1 / self.steps if taken < self.steps - 1 else 1 - done
+        return min(self.steps[taken], 1 - done) if taken < len(self.steps) - 1 else 1 - done
+
+
+class TemperedSteps(EnsembleFilter):
+    """The sensor is evaluated afresh for each power of the likelihood, so the members follow its curves."""
+
+    def __init__(self, method: EnsembleKalmanInversion) -> None:
+        self.method, self.members = method, method.members
 
     def assimilate(
         self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
@@ -44,8 +102,13 @@ class EnsembleKalmanInversion(EnsembleFilter):
         evaluated = model.evaluate(sensor, members, model.row)
         misfit = Misfit(evaluated, y)
         residuals = misfit.residuals(evaluated)
+
+        def reweighted(mean_squares: Vector) -> Matrix:
+            misfit.reweight(evaluated, mean_squares)
+            return misfit.whitened(evaluated, residuals)
+
         if sensor.family == STUDENT_T:
-            _settle_student(misfit, evaluated, residuals)
+            settle_student(residuals, reweighted)
         straight = sensor.family in (GAUSSIAN, STUDENT_T) and sensor.spread.shared
         straight = straight and not model.space.distorts and bool(sensor.function.affine)
 
@@ -54,44 +117,29 @@ class EnsembleKalmanInversion(EnsembleFilter):
         joint = np.vstack([members, math.sqrt(self.members - 1) * coordinates_of(members)])
         done, steps = 0.0, 0
         while True:
-            misfits, sound = (
-                misfit.whitened(evaluated, residuals),
-                ~evaluated.failed if evaluated.failures else slice(None),
-            )
+            sound = ~evaluated.failed if evaluated.failures else slice(None)
+            misfits = misfit.whitened(evaluated, residuals)[:, sound]
             if done >= 1:
                 break
-            step = _safe_step(misfits, done) if straight else adaptive_step(misfits[:, sound], done)
-            joint[:, sound] = Transform.from_misfits(math.sqrt(step) * misfits[:, sound])(joint[:, sound])
+            step = self.method.fixed_step(steps, done) or (_safe_step if straight else adaptive_step)(misfits, done)
+            if self.method.update == "stochastic":
+                joint[:, sound] = perturbed_update(joint[:, sound], math.sqrt(step) * misfits, rng)
+            else:
+                joint[:, sound] = Transform.from_misfits(math.sqrt(step) * misfits)(joint[:, sound])
             if evaluated.failures:
                 joint = redraw_failed(joint, evaluated.failed, rng)
             done, steps = 1.0 if step == 1 - done else done + step, steps + 1
             evaluated = model.evaluate(sensor, joint[:size], model.row)
             residuals = misfit.residuals(evaluated)
 
-        nis, log_determinant = _evidence(misfits[:, sound], joint[size:, sound])
+        nis, log_determinant = linear_evidence(misfits, joint[size:, sound])
         return Ensemble(joint[:size], nis, steps), misfit.log_constant - (nis + log_determinant) / 2
+
+
+def perturbed_update(members: Matrix, misfits: Matrix, rng: Random) -> Matrix:
+    return Transform.perturbed(misfits, matched(rng.normals(*misfits.shape), members))(members)
 
 
 def _safe_step(misfits: Matrix, done: float) -> float:
     """A straight sensor needs no tempering, but shrinking the spread too far at once would lose its digits."""
     return float(min(1e8 / (misfits.var(axis=1).sum() + 1e-300), 1 - done))
-
-
-def _evidence(misfits: Matrix, coordinates: Matrix) -> tuple[float, float]:
-    """Fit a line to the sensor over the final members, and judge the data by it under the prediction N(0, I)."""
-    offsets, anomalies = anomalies_of(coordinates), anomalies_of(misfits)
-    slopes = np.linalg.lstsq(offsets.T, anomalies.T, rcond=1e-15)[0].T
-    residuals = (anomalies - slopes @ offsets) / math.sqrt(misfits.shape[1] - 1)
-    innovation = slopes @ coordinates.mean(axis=1) - misfits.mean(axis=1)
-    return gaussian_evidence(innovation, np.hstack([slopes, residuals]))
-
-
-def _settle_student(misfit: Misfit, sensor: Conditional, residuals: Matrix) -> None:
-    """Reweight until the noise agrees with the residuals that a Kalman update with it would leave."""
-    left = residuals
-    for _ in range(MOST_REWEIGHTINGS):
-        before = left.mean(axis=1) ** 2 + left.var(axis=1, ddof=1)
-        misfit.reweight(sensor, before)
-        left = Transform.from_misfits(misfit.whitened(sensor, residuals))(residuals)
-        if np.allclose(left.mean(axis=1) ** 2 + left.var(axis=1, ddof=1), before, rtol=1e-2, atol=0):
-            return

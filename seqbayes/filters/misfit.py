@@ -1,15 +1,19 @@
 """How far an ensemble's predictions are from one sensor's data, in units of its noise."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg
 
 from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.ensemble import Transform
 from seqbayes.kernels.moments import unwrapped, wrapped
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import LOG_NORMAL
 from seqbayes.model.sampling import LOG_ROOT_TWO_PI, reweight_student
 
 EXACT = 1e-7  # a sensor without noise is given this fraction of the first predictions' spread
+MOST_REWEIGHTINGS = 50
 
 
 class Misfit:
@@ -36,17 +40,12 @@ class Misfit:
 
     def reweight(self, sensor: Conditional, mean_squares: Vector) -> None:
         """Settle the Gaussian that stands for Student-t noise."""
-        scales = self._sds(sensor)
-        pairs = [
-            reweight_student(*each)
-            for each in zip(scales, sensor.dfs[self.present].mean(1), mean_squares, strict=True)
-        ]
-        self.student = np.array([sd for sd, _ in pairs]), sum(term for _, term in pairs)
+        self.student = student_noise(self._sds(sensor), sensor.dfs[self.present].mean(1), mean_squares)
 
     def whitened(self, sensor: Conditional, residuals: Matrix) -> Matrix:
         count = len(self.present)
         if self.floor is None:
-            self.floor = EXACT * residuals.std(axis=1) + 1e-14 * abs(self.y) + 1e-150
+            self.floor = least_noise(residuals, self.y)
         if sensor.part.correlated:
             root = np.zeros((sensor.part.size,) * 2)
             sensor.present[:count] = self.present
@@ -65,3 +64,28 @@ class Misfit:
         sds = np.empty(len(self.present))
         sensor.kalman_sds(self.present, self.weights, sds)
         return sds if sds.all() or self.floor is None else np.where(sds > 0, sds, self.floor)
+
+
+def least_noise(residuals: Matrix, y: Vector) -> Vector:
+    """The standard deviations that stand for no noise at all."""
+    return EXACT * residuals.std(axis=1) + 1e-14 * abs(y) + 1e-150
+
+
+def student_noise(scales: Vector, dfs: Vector, mean_squares: Vector) -> tuple[Vector, float]:
+    """The Gaussian standard deviations that stand for Student-t noise, and their term in the log-likelihood."""
+    pairs = [reweight_student(*each) for each in zip(scales, dfs, mean_squares, strict=True)]
+    return np.array([sd for sd, _ in pairs]), sum(term for _, term in pairs)
+
+
+def settle_student(residuals: Matrix, whitened: Callable[[Vector], Matrix]) -> Matrix:
+    """Reweight until the noise agrees with the residuals that a Kalman update with it would leave.
+
+    `whitened` gives the misfits under the noise that suits some mean squares of the residuals.
+    """
+    left = residuals
+    for _ in range(MOST_REWEIGHTINGS):
+        before = left.mean(axis=1) ** 2 + left.var(axis=1, ddof=1)
+        left = Transform.from_misfits(misfits := whitened(before))(residuals)
+        if np.allclose(left.mean(axis=1) ** 2 + left.var(axis=1, ddof=1), before, rtol=1e-2, atol=0):
+            break
+    return misfits

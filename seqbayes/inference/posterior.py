@@ -50,43 +50,48 @@ class Posterior:
         self.out.health(**health)
 
     def tree(self, history: xr.Dataset, attrs: Mapping[str, Any]) -> xr.DataTree:
-        groups = {"posterior": self._posterior(), "summary": self._summary(), "history": history}
+        groups = {
+            "posterior": self.unknowns(self.draws, ("chain", "draw")),
+            "summary": self._summary(),
+            "history": history,
+        }
         groups = {name: group.assign_attrs(attrs) for name, group in groups.items()}
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=dict(attrs)), **groups})
 
-    def _posterior(self) -> xr.Dataset:
-        first, count = next(iter(self.draws.values())), len(self.out.means)
+    def unknowns(self, points: Mapping[int, Any], dims: tuple[str, ...]) -> xr.Dataset:
+        """Label each series' points, which are unknowns × `dims`, and put those dimensions first."""
+        first, count = next(iter(points.values())), len(self.out.means)
         absent = np.broadcast_to(np.nan, first.shape)
-        draws = first[None] if count == 1 else np.stack([self.draws.get(number, absent) for number in range(count)])
+        every = first[None] if count == 1 else np.stack([points.get(number, absent) for number in range(count)])
         variables = {}
         for unknown in self.model.space.unknowns:
-            values = draws[:, unknown.slots].reshape(count, *unknown.shape, *first.shape[1:])
-            variable = self._labelled(
-                values, (*unknown.dims, "chain", "draw"), unknown.variable.units, not unknown.moves
-            )
-            variables[unknown.name] = variable.transpose("chain", "draw", ...)
-        return self._dataset(variables, chain=np.arange(first.shape[1]), draw=np.arange(first.shape[2]))
+            values = every[:, unknown.slots].reshape(count, *unknown.shape, *first.shape[1:])
+            variable = self.labelled(values, (*unknown.dims, *dims), unknown.variable.units, not unknown.moves)
+            variables[unknown.name] = variable.transpose(*dims, ...)
+        return self.dataset(variables, **dict(zip(dims, map(np.arange, first.shape[1:]), strict=True)))
 
     def _summary(self) -> xr.Dataset:
         unknowns = self.model.space.unknowns
         own = {each.name + suffix for each in unknowns if each.moves for suffix in ("", "_sd", "_quantiles")}
         own |= {"covariance"} if own else set()
         variables = {
-            name: self._labelled(values, dims, units, name not in own)
+            name: self.labelled(values, dims, units, name not in own)
             for name, dims, values, units in fields(self.model, self.out, self.keep)
         }
         labels = np.array(self.model.space.labels if "covariance" in variables else [], object)
-        return self._dataset(variables, unknown=labels, unknown_2=labels, quantile=QUANTILES)
+        return self.dataset(variables, unknown=labels, unknown_2=labels, quantile=QUANTILES)
 
-    def _labelled(self, values: Any, dims: tuple[Hashable, ...], units: str | None, common: bool) -> xr.Variable:
+    def labelled(
+        self, values: Any, dims: tuple[Hashable, ...], units: str | None = None, common: bool = False
+    ) -> xr.Variable:
         attrs = {"units": units} if units else None
         if common and self.shared:
             return xr.Variable(dims, values[next(iter(self.draws))], attrs)
         return xr.Variable((*self.sizes, *dims), values.reshape((*self.sizes.values(), *values.shape[1:])), attrs)
 
-    def _dataset(self, variables: Mapping[str, xr.Variable], **labels: Any) -> xr.Dataset:
+    def dataset(self, variables: Mapping[str, xr.Variable], **labels: Any) -> xr.Dataset:
         used = {dim for variable in variables.values() for dim in variable.dims}
-        coords = {name: xr.Variable(name, values) for name, values in labels.items()}
+        coords: dict[Hashable, xr.Variable] = {name: xr.Variable(name, values) for name, values in labels.items()}
         known = {**declared_coords(self.model), **coords, **self.coords}
         kept = {name: each for name, each in known.items() if set(each.dims) <= used and name not in variables}
         return xr.Dataset(variables, kept)

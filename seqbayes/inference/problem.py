@@ -1,14 +1,17 @@
 """A model without transition noise and all its data, as one static problem."""
 
+import copy
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from seqbayes.errors import DataError, ModelError, SeqbayesError, warn
+from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.inference.trajectories import Paths, Record, Trajectories, TrajectorySteps
 from seqbayes.kernels.compiled import Flags, Indices, Matrices, Matrix, Vector
+from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.model import Model
 from seqbayes.streams.loop import rows_before_start
@@ -95,6 +98,17 @@ class StaticProblem:
         """The sensors' outputs and noise over one series' `seen` rows, and which points failed."""
         record = Record(self.model, len(series.seen), weights, told)
         return record, self._follow(self.natural(normal, series), series, record) == -np.inf
+
+    def rng(self, series: Series, seed: int) -> Random:
+        """The generator that a random filter would get for this series, keyed by its labels."""
+        runner, observations = copy.copy(self._runner), self.observations
+        runner.method, runner.seed = Filter(), seed
+        return runner.new_track(observations.table, series.pace, observations.labels(series.rows[0]).values()).rng
+
+    def name(self, series: Series) -> str:
+        """What starts a message about one series among several."""
+        labels = self.observations.labels(series.rows[0]) if self.observations.series_count > 1 else {}
+        return "".join(f"{name} {label}: " for name, label in labels.items())
 
     def _own(self, normal: Matrix, place: int) -> Matrix:
         starts = self._starts

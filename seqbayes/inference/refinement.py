@@ -1,0 +1,93 @@
+"""Correcting a Gaussian answer by importance sampling, within a fixed number of model runs.
+
+The runs come in rounds. While a round's weights are poor, the next draws from a mixture fitted to all the draws
+so far, whose weights are tempered until enough of them count. In the end every draw is weighted against the
+average of all the rounds' proposals, so none is wasted (Cornuet and others' adaptive multiple importance sampling).
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg, stats
+
+from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.mixtures import Mixture
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.resampling import resample
+from seqbayes.kernels.weights import effective_size, next_temperature, normalised
+from seqbayes.montecarlo.weighted import WeightedSample
+
+FEWEST_RUNS = 100
+_MOST_ROUNDS, _ROUND = 16, 200  # and the fewest runs worth a round
+_GOOD = 0.6  # the share of a round's draws that must count, for its proposal to be kept
+_WIDE, _FROM_PRIOR = 0.2, 0.2  # shares of every round's draws, and of the first's
+
+
+class Refinement:
+    """Its `sample` is on the scale where the prior is N(0, I), as are the inversion's `draws`."""
+
+    def __init__(self, log_likelihood: Callable[[Matrix], Vector], draws: Matrix, runs: int, rng: Random) -> None:
+        size, self.rng = len(draws), rng
+        # The proposals are fitted where the inversion's answer is N(0, I), so that none is ill-conditioned.
+        mean = draws.mean(axis=1, keepdims=True)
+        root = np.linalg.qr((draws - mean).T, mode="r").T / math.sqrt(draws.shape[1] - 1)
+        log_volume = np.log(abs(root.diagonal())).sum()
+        proposal = Mixture(np.ones(1), np.zeros((1, size, 1)), np.eye(size)[None])
+
+        def log_prior(points: Matrix) -> Vector:
+            return stats.norm.logpdf(mean + root @ points).sum(axis=0) + log_volume
+
+        rounds = min(max(runs // max(_ROUND, 10 * size), 1), _MOST_ROUNDS)
+        points, log_target, log_proposed = np.empty((size, 0)), np.empty(0), np.empty(0)
+        used: list[tuple[int, Callable[[Matrix], Vector]]] = []
+        for number, count in enumerate(np.diff(np.linspace(0, runs, rounds + 1).round().astype(int)).tolist()):
+            # Wider draws find the tails, and the prior's find other modes.
+            wide, from_prior = round(_WIDE * count), 0 if number else round(_FROM_PRIOR * count)
+            parts = [(count - wide - from_prior, proposal), (wide, _widened(proposal, 1 + 6 / size))]
+            fresh = [mixture.propose(np.zeros((size, share)), 1.0, rng) for share, mixture in parts]
+            fresh.append(linalg.solve_triangular(root, rng.normals(size, from_prior) - mean, lower=True))
+            new = np.hstack(fresh)
+            added = [(share, mixture.log_density) for share, mixture in parts] + [(from_prior, log_prior)] * (
+                not number
+            )
+            earlier = np.concatenate([log_proposed, _log_total(used, new)])
+            points, used = np.hstack([points, new]), used + added
+            log_proposed = np.logaddexp(earlier, _log_total(added, points))
+            log_target = np.concatenate([log_target, at_new := log_prior(new) + log_likelihood(mean + root @ new)])
+            own = normalised(at_new[: parts[0][0]] - proposal.log_density(fresh[0]))[0]
+            if number < rounds - 1 and (not own.any() or effective_size(own) < _GOOD * len(own)):
+                proposal = _fitted(points, log_target - log_proposed, rng) or proposal
+
+        self.failed = int(np.count_nonzero(log_target == -np.inf))
+        self.sample = WeightedSample(mean + root @ points, log_target - log_proposed)
+        self.log_evidence = normalised(self.sample.log_weights)[1]
+
+    def draws(self, count: int) -> Matrix:
+        return self.sample.resample(count, rng=self.rng)
+
+
+def _widened(mixture: Mixture, factor: float) -> Mixture:
+    return Mixture(mixture.shares, mixture.centres, factor * mixture.roots @ mixture.roots.mT)
+
+
+def _log_total(proposals: list[tuple[int, Callable[[Matrix], Vector]]], points: Matrix) -> Vector:
+    """The log of the number of draws to expect, per unit volume."""
+    total = np.full(points.shape[1], -np.inf)
+    for count, log_density in proposals:
+        total = np.logaddexp(total, math.log(count) + log_density(points))
+    return total
+
+
+def _fitted(points: Matrix, log_weights: Vector, rng: Random) -> Mixture | None:
+    """A mixture for the weighted points. Alternate points judge it, since copies of the same would flatter it."""
+    halves, enough = [], 10 * len(points) + 10
+    for own in (slice(0, None, 2), slice(1, None, 2)):
+        possible = np.count_nonzero(log_weights[own] > -np.inf)
+        if possible <= len(points) + 1:
+            return None
+        power = next_temperature(log_weights[own], 1.0, min(enough / possible, 0.5))
+        weights = normalised(power * log_weights[own])[0]
+        count = int(min(3 * effective_size(weights), 1500))
+        halves.append(points[:, own][:, resample(weights, count, rng)])
+    return Mixture.fit(*halves[:: rng.choice([1, -1])])

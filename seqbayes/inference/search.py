@@ -1,0 +1,194 @@
+"""One series' inversion from start to end: its scheme, its restarts, and what it has to admit."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from seqbayes.errors import ModelError
+from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
+from seqbayes.inference.schemes import Langevin, MeanField, Scheme, Tempering, ensemble_design, sigma_design
+from seqbayes.inference.whitening import Whitening
+from seqbayes.kernels.compiled import Flags, Matrices, Matrix
+from seqbayes.kernels.ensemble import Line, linear_evidence
+from seqbayes.kernels.random import Random
+
+MOST_SIGMA_UNKNOWNS = 2000
+CURVED = 1.0  # a `nonlinearity` above which a Gaussian answer is not to be believed
+_UNLIKELY = 1e-6  # the chance that the right answer to the right model is called a poor fit
+
+
+class Iteration(NamedTuple):
+    attempt: int
+    runs: int
+    failed: int
+    misfit: float
+    step: float
+    change: float
+
+
+@dataclass
+class Answer:
+    """Where one attempt ended, with its last runs."""
+
+    scheme: Scheme
+    points: Matrix
+    misfits: Matrix
+    log_constant: float
+    failed: int
+
+    @property
+    def misfit(self) -> float:
+        """The sum of squared misfits at the posterior mean, by a line through the last runs."""
+        return float(np.sum(Line.fit(self.points, self.misfits)(self.mean) ** 2))
+
+    @property
+    def mean(self) -> Matrix:
+        return self.scheme.draws().mean(axis=(1, 2))[:, None]
+
+    @property
+    def cost(self) -> tuple[float, bool]:
+        return self.misfit + float(np.sum(self.mean**2)), not self.scheme.converged
+
+    @property
+    def log_evidence(self) -> float:
+        return self.log_constant - sum(linear_evidence(self.misfits, self.points)) / 2
+
+    @property
+    def nonlinearity(self) -> float:
+        """How far the last runs were from a line, in standard deviations of the noise, over all the data."""
+        line = Line.fit(self.points, self.misfits)
+        spare, bends = self.points.shape[1] - 1 - line.rank, self.misfits - line(self.points)
+        if not spare:
+            return math.nan
+        if not isinstance(self.scheme, MeanField):
+            return math.sqrt(np.sum(bends**2) / spare)
+        # The points were wider than the posterior, and a bend grows as the square of the width.
+        narrowing = 1 - self.scheme.step
+        if not self.scheme.unscented:
+            return narrowing * math.sqrt(np.sum(bends**2) / spare)
+        ends = self.misfits[:, 1:].reshape(len(self.misfits), 2, -1)
+        curvatures = (ends.mean(axis=1) - self.misfits[:, :1]) / self.scheme.design.max() ** 2
+        return narrowing * math.sqrt(2 * np.sum(curvatures**2))
+
+
+class Search:
+    """`normal` holds the points to run next, until `done`.
+
+    With no more members than unknowns, the prior is that of a random `basis`, in whose span the scheme works.
+    """
+
+    def __init__(self, method: Any, size: int, whitening: Whitening, restarts: int | None, rng: Random) -> None:
+        self.method, self.size, self.whitening, self.rng = method, size, whitening, rng
+        self.unscented = isinstance(method, UnscentedKalmanInversion)
+        self.kind = "mean-field" if self.unscented else method.scheme or "mean-field"
+        self.attempt, self.done, self.history = 0, False, list[Iteration]()
+        self.best: Answer | None = None
+        self.basis: Matrix | None = None
+        if self.unscented and size > MOST_SIGMA_UNKNOWNS:
+            raise ModelError(
+                f"UnscentedKalmanInversion takes up to {MOST_SIGMA_UNKNOWNS:,} unknowns, not {size:,}; "
+                "use EnsembleKalmanInversion"
+            )
+        if self.kind == "aldi" and method.members <= size + 1:
+            raise ModelError(f"ALDI needs more than {size + 1} members for {size} unknowns, not {method.members}")
+        if not self.unscented and method.members <= size:
+            # One member more than the span needs shows how curved the model is.
+            rank = max(method.members - 2, 1)
+            self.basis = rng.normals(size, rank)
+            self.basis /= math.sqrt(rank)
+        budgeted = self.kind == "tempering" and method.steps is not None
+        self.restarts = restarts if restarts is not None else 0 if budgeted or self.basis is not None else 3
+        self.scheme = self._begin()
+        self.normal = self.lifted(self.scheme.points)
+
+    def lifted(self, points: Matrix, out: Matrix | None = None) -> Matrix:
+        return points if self.basis is None else np.matmul(self.basis, points, out=out)
+
+    def gives_up(self, failed: Flags | None) -> bool:
+        """Whether so many runs failed that there will be no answer."""
+        return _most(failed) and (self.best is None or isinstance(self.scheme, Langevin))
+
+    def assimilate(self, residuals: Matrix, failed: Flags | None) -> None:
+        scheme, failures = self.scheme, 0 if failed is None else int(failed.sum())
+        runs = residuals.shape[1] + (self.history[-1].runs if self.history else 0)
+        if _most(failed):  # a restart has gone astray
+            self.history.append(Iteration(self.attempt, runs, failures, *[math.nan] * 3))
+            self._move_on()
+        else:
+            points, weights = scheme.points, scheme.weights
+            misfits = self.whitening.misfits(residuals, weights, scheme.remaining)
+            misfits = misfits if failed is None else scheme.filled(misfits, failed)
+            finished, centre = scheme.assimilate(misfits, failed, self.method, self.rng), misfits @ weights
+            scheme.taken += 1
+            self.history.append(
+                Iteration(self.attempt, runs, failures, centre @ centre, scheme.step, scheme.change)
+            )
+            if finished:
+                answer = Answer(scheme, points, misfits, self.whitening.log_constant, failures)
+                if self.best is None or isinstance(scheme, Langevin) or answer.cost < self.best.cost:
+                    self.best = answer
+                self._move_on()
+        self.normal = self.lifted(self.scheme.points, out=self.normal)
+
+    def draws(self, count: int) -> Matrices:
+        """Unknowns × chains × draws: the members, or `count` from the Gaussian of a method that has none."""
+        assert self.best is not None
+        scheme = self.best.scheme
+        if isinstance(scheme, MeanField) and self.unscented:
+            rng = Random.from_snapshot(self.rng.snapshot())
+            # Opposite pairs of matched draws have the Gaussian's first three moments.
+            half = ensemble_design(self.size, max(count // 2, self.size + 1), rng)
+            design = np.hstack([half, -half]) * math.sqrt(1 + 0.5 / (half.shape[1] - 1))
+            return (scheme.mean[:, None] + scheme.root @ design)[:, None]
+        draws = scheme.draws()
+        return self.lifted(draws.reshape(len(draws), -1)).reshape(self.size, *draws.shape[1:])
+
+    @property
+    def fits(self) -> bool:
+        """Whether the best answer's misfit is near enough to the number of data."""
+        assert self.best is not None
+        count = len(self.whitening.y)
+        return bool(self.best.misfit <= max(2 * count, special.chdtri(count, _UNLIKELY)))
+
+    def _begin(self) -> Scheme:
+        method, size = self.method, self.size if self.basis is None else self.basis.shape[1]
+        design = sigma_design(size) if self.unscented else ensemble_design(size, method.members, self.rng)
+        if self.kind == "tempering":
+            return Tempering(design)
+        # From the whole prior, a restart would average over the same ground and come to the same place.
+        mean, spread = (self.rng.normals(size), 0.3) if self.attempt else (np.zeros(size), 1.0)
+        return MeanField.start(
+            design,
+            mean,
+            spread,
+            step=0.5 if self.kind == "aldi" else method.step_size or 0.5,
+            unscented=self.unscented,
+            tolerance=method.tolerance or (1e-4 if self.unscented else 1e-3),
+            most=method.max_iterations or 100,
+        )
+
+    def _move_on(self) -> None:
+        assert self.best is not None
+        if isinstance(self.scheme, Langevin):
+            self.done = True
+        elif self.attempt < self.restarts and not self.fits:
+            self.attempt += 1
+            self.scheme = self._begin()
+        elif self.kind == "aldi":
+            points, method = self.best.scheme.draws()[:, 0], self.method
+            self.scheme = Langevin(
+                points,
+                step=method.step_size or 0.04,
+                converged=self.best.scheme.converged,
+                steps=method.steps or 600,
+                kept=np.empty((*points.shape, 0)),
+            )
+        else:
+            self.done = True
+
+
+def _most(failed: Flags | None) -> bool:
+    return failed is not None and 2 * int(failed.sum()) > len(failed)
