@@ -7,10 +7,12 @@ from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
 from seqbayes.filters.kalman import KalmanFilter
 from seqbayes.filters.particle import ParticleFilter
 from seqbayes.filters.protocol import Filter
+from seqbayes.filters.transforms import kalman_transform, unscented_transform
 from seqbayes.filters.unscented import UnscentedKalmanFilter
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
 from seqbayes.inference.inversion import Inversion
 from seqbayes.inference.invert import invert
+from seqbayes.inference.sample import sample
 from seqbayes.model.declarations import ODE, Linear, Sensor, Transition, Variable
 from seqbayes.model.model import Model
 from seqbayes.model.noise import Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
@@ -46,10 +48,13 @@ __all__ = [
     "__version__",
     "compare",
     "invert",
+    "kalman_transform",
     "models",
     "montecarlo",
     "open_observations",
     "run",
+    "sample",
     "simulate",
+    "unscented_transform",
     "vectorized",
 ]

@@ -50,8 +50,6 @@ def through_files(data, path, chunks, model=MODEL):
             dataset.chunk(chunks or {}).to_zarr(file, consolidated=False)
         else:
             dataset.to_netcdf(file)
-            file, consolidated=False
-        ) if path.suffix == ".zarr" else dataset.to_netcdf(file)
         return file
 
     result = sb.run(model, sb.open_observations(write(data, "in"), chunks=chunks), sb.KalmanFilter())
