@@ -16,7 +16,8 @@ from seqbayes.inference.sample import sample
 from seqbayes.model.declarations import ODE, Linear, Sensor, Transition, Variable
 from seqbayes.model.model import Model
 from seqbayes.model.noise import Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
-from seqbayes.streams.files import open_observations
+from seqbayes.streams.live.stream import Stream
+from seqbayes.streams.reading.files import open_observations
 from seqbayes.streams.run import run
 from seqbayes.streams.simulate import simulate
 from seqbayes.tracing.vectorized import vectorized
@@ -40,6 +41,7 @@ __all__ = [
     "Sensor",
     "SeqbayesError",
     "SeqbayesWarning",
+    "Stream",
     "StudentT",
     "Transition",
     "UnscentedKalmanFilter",

@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from seqbayes.errors import DataError, SeqbayesWarning
-from seqbayes.streams.files import open_observations
+from seqbayes.streams.reading.files import open_observations
 
 DATA = Path(__file__).parents[1] / "data"
 CLEAN = "date,level,flow\n2024-01-30,1.5,-20\n2024-01-31,,1300\n2024-02-01,0.25,7\n"

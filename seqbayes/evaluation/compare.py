@@ -10,7 +10,8 @@ import xarray as xr
 from seqbayes.errors import DataError, ModelError
 from seqbayes.filters.protocol import Filter
 from seqbayes.model.model import Model
-from seqbayes.streams.observations import Observations, as_dataset
+from seqbayes.streams.arrangement import as_dataset
+from seqbayes.streams.observations import Observations
 from seqbayes.streams.run import run
 from seqbayes.streams.runner import Runner, seed_from
 

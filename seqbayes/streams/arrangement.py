@@ -13,7 +13,7 @@ import xarray as xr
 from seqbayes.errors import DataError, ModelError
 from seqbayes.kernels.compiled import Indices
 from seqbayes.model.model import Model
-from seqbayes.streams.files import open_observations
+from seqbayes.streams.reading.files import open_observations
 from seqbayes.streams.timeline import Timeline
 
 _UNNAMED = re.compile(r"(.+)_dim_\d+")

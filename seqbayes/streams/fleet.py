@@ -11,7 +11,7 @@ import numpy as np
 
 from seqbayes.errors import SeqbayesError, warn
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Indices, duplicate
+from seqbayes.kernels.compiled import Indices
 from seqbayes.streams.arrangement import Arrangement
 from seqbayes.streams.limits import require_few_steps
 from seqbayes.streams.observations import Observations
@@ -143,8 +143,6 @@ def _filter_share(
                     runner.begin(track, table, rows[0], out)
                 if tracks is not None:
                     tracks[series] = track
-            elif runner.compiled and runner.spare is None:
-                runner.spare = duplicate(track.belief, None)
             runner.advance(track, table, rows, out, progress)
 
 

@@ -58,3 +58,9 @@ def rows_before_start(clock: Clock, model: BoundModel, table: Table, indices: In
             return skipped
         clock.see(table, index)
     return len(indices)
+
+
+@compiled
+def back_up(belief: Any, spare: Any, clock: Clock, spare_clock: Clock) -> None:
+    duplicate(belief, spare)
+    duplicate(clock, spare_clock)

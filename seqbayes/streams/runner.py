@@ -91,6 +91,8 @@ class Runner:
                 progress(done := rows_before_start(clock, self.model, table, indices, out))
             if done < len(indices):
                 self.begin(track, table, indices[done], out)
+        if self.compiled and self.spare is None:  # the track was begun elsewhere
+            self.spare = duplicate(track.belief, None)
         while done < len(indices):
             rows, began = indices[done : done + self.slice], time.perf_counter()
             track.belief = filter_rows(

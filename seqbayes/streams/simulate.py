@@ -15,9 +15,10 @@ from seqbayes.filters.simulation import Simulation
 from seqbayes.model.declarations import Linear, Sensor
 from seqbayes.model.model import Model
 from seqbayes.model.names import Names
+from seqbayes.streams.arrangement import as_dataset
 from seqbayes.streams.fleet import filter_all
 from seqbayes.streams.limits import require_room
-from seqbayes.streams.observations import Observations, as_dataset
+from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import Field, fields, to_dataset
 from seqbayes.streams.runner import Runner, seed_from
 from seqbayes.tracing.vectorized import Vectorized

@@ -1,5 +1,6 @@
 """Writing files whole or not at all, and checkpoints that say what they are."""
 
+import glob
 import os
 import shutil
 import tempfile
@@ -32,6 +33,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
             target.rename(f"{draft}.old")
         draft.replace(target)
         flush(target.parent)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete the drafts of `path` that killed processes left. No other process may be writing it."""
+    target = path.resolve()
+    for workshop in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):
+        shutil.rmtree(workshop)
 
 
 def flush(path: Path) -> None:

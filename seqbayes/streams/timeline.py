@@ -1,5 +1,6 @@
 """Times of any kind as numbers, and the step that their spacing implies."""
 
+import copy
 import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -43,15 +44,42 @@ class Timeline:
         self.rounding = float(np.finfo(self.values.dtype).eps) if self.values.dtype.kind == "f" else 0.0
         """Relative to a time's size."""
 
+    @property
+    def kind(self) -> str:
+        """Times of different kinds cannot be compared."""
+        if self.values.dtype.kind == "O":
+            return f"dates of the {self.values[0].calendar} calendar"
+        return {"M": "dates", "m": "durations"}.get(self.values.dtype.kind, "numbers")
+
+    def at(self, ticks: Matrix) -> "Timeline":
+        """Other times on the same axis."""
+        other, whole = copy.copy(self), ticks[:, 0]
+        for derived in ("months", "_days"):
+            vars(other).pop(derived, None)
+        if self.values.dtype.kind == "O":
+            import cftime
+
+            whole = cftime.num2date(whole, _EPOCH, self.values[0].calendar)
+        elif self.dated:
+            whole = whole.astype(np.int64).astype(f"{self.values.dtype.kind}8[s]")
+        other.values, other.ticks = whole, np.array(ticks)
+        return other
+
+    def span(self, length: Any, setting: str) -> float:
+        """A duration, or a number in the units of `t`, in ticks."""
+        if _is_number(length):
+            return float(length) * self.unit
+        if not self.dated:
+            raise ModelError(f"{setting}={length!r} needs dates, but {self.name} holds numbers; give a number")
+        return _seconds(length, setting)
+
     @cached_property
     def start(self) -> "Timeline | None":
         """Where the model says that its prior holds."""
         start = self.model.start
         if start is None:
             return None
-        if self.dated == isinstance(start, int | float | np.integer | np.floating) and not isinstance(
-            start, np.timedelta64
-        ):
+        if self.dated == _is_number(start) and not isinstance(start, np.timedelta64):
             kind = "dates or durations" if self.dated else "numbers"
             raise ModelError(f"start={start!r} does not suit {self.name}, which holds {kind}")
         try:
@@ -79,7 +107,7 @@ class Timeline:
         step = transition.step
         if step is None or (isinstance(step, str) and step == "row"):
             return Pace(FIXED if step is None else EVERY_ROW)
-        if isinstance(step, int | float | np.integer | np.floating) and not isinstance(step, np.timedelta64):
+        if _is_number(step):
             if not 0 < step < np.inf:
                 raise ModelError(f"step= must be positive, not {step!r}")
             return Pace(FIXED, float(step) * self.unit)
@@ -128,6 +156,10 @@ class Timeline:
 
 
 _FIELDS = ("year", "month", "day", "hour", "minute", "second")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, np.timedelta64)
 
 
 def _plain(values: Any) -> Any:

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError
-from seqbayes.streams.cells import Notation, decimal_mark, is_missing, is_text_type
-from seqbayes.streams.time_column import TimeColumn
+from seqbayes.streams.reading.cells import Notation, decimal_mark, is_missing, is_text_type
+from seqbayes.streams.reading.time_column import TimeColumn
 
 Record = tuple[int, list[str]]  # the number of a line, from 1, and its cells
 

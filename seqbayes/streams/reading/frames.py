@@ -8,7 +8,7 @@ import pandas as pd
 from seqbayes.errors import DataError, warn
 
 if TYPE_CHECKING:
-    from seqbayes.streams.time_column import TimeColumn
+    from seqbayes.streams.reading.time_column import TimeColumn
 
 LARGEST_EXACT_FLOAT = 2**53
 

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from seqbayes.errors import DataError, warn
-from seqbayes.streams.dates import read_times
-from seqbayes.streams.frames import plain_array
+from seqbayes.streams.reading.dates import read_times
+from seqbayes.streams.reading.frames import plain_array
 
 TimeNames = str | Sequence[str] | Literal[False] | None
 

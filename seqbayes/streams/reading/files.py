@@ -16,9 +16,9 @@ import pandas as pd
 import xarray as xr
 
 from seqbayes.errors import DataError
-from seqbayes.streams.delimited import read_delimited
-from seqbayes.streams.frames import flat_table
-from seqbayes.streams.time_column import TimeColumn, TimeNames
+from seqbayes.streams.reading.delimited import read_delimited
+from seqbayes.streams.reading.frames import flat_table
+from seqbayes.streams.reading.time_column import TimeColumn, TimeNames
 
 Source: TypeAlias = str | os.PathLike[str] | IO[str] | pd.DataFrame | xr.Dataset
 

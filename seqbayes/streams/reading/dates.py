@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError, warn
-from seqbayes.streams.cells import how_to_skip, quote_first
+from seqbayes.streams.reading.cells import how_to_skip, quote_first
 
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})(?!\d),?"
 _QUARTER = r"(\d{4})[- ]?Q([1-4])"

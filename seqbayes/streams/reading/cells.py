@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError, warn
-from seqbayes.streams.frames import LARGEST_EXACT_FLOAT
+from seqbayes.streams.reading.frames import LARGEST_EXACT_FLOAT
 
 # Missing among numbers only: among labels, NA may be Namibia.
 _MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]

@@ -1,0 +1,1 @@
+"""Rows filtered as they arrive, and checkpoints to go on from."""

@@ -1,0 +1,228 @@
+"""Filtering rows as they arrive."""
+
+from collections.abc import Collection, Hashable
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from seqbayes.errors import DataError, ModelError, SeqbayesError
+from seqbayes.filters.protocol import Filter
+from seqbayes.filters.report import Report
+from seqbayes.model.model import Model
+from seqbayes.streams.arrangement import as_dataset
+from seqbayes.streams.live import checkpoint, chunks
+from seqbayes.streams.live.chunks import Key
+from seqbayes.streams.live.engine import Engine, place, voice
+from seqbayes.streams.live.series import Series, awaits_step
+from seqbayes.streams.live.single import FIRST, as_time, first_row, is_missing
+from seqbayes.streams.live.variables import Variables
+from seqbayes.streams.observations import Observations
+from seqbayes.streams.results import check_names, fields, provenance, to_dataset, what_to_keep
+from seqbayes.streams.runner import require_method, seed_from
+from seqbayes.streams.storage import PathLike
+from seqbayes.streams.table import Table
+
+
+class Stream:
+    """The online form of `run`, with the same numbers: it keeps a belief and a clock for each series.
+
+    Args:
+        series: The name of the label that says which series a row belongs to. A new label starts from the prior.
+        rng: A seed or a NumPy `Generator`.
+        lateness: How far a row may be behind its series' latest: a duration such as `"5min"`, or a number in
+            the units of `t`. The series is then rewound, and ends as if its rows had come in order.
+        keep: What to report, as in `run`.
+        dim: The time dimension of the chunks.
+
+    A call that fails changes nothing. `attrs` is a dict for your own plain data, such as your place in a feed,
+    which is saved and loaded with the stream.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        method: Filter,
+        series: str | None = None,
+        rng: Any = None,
+        *,
+        lateness: Any = None,
+        keep: Collection[str] | None = None,
+        dim: str = "time",
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(f"the first argument must be a sb.Model, not a {type(model).__name__}")
+        require_method(method)
+        if isinstance(lateness, int | float | np.floating | np.integer) and not 0 <= lateness.real < 1e300:
+            raise SeqbayesError(f"lateness= must be a duration, or a finite number from 0 up, not {lateness!r}")
+        self.model, self.method, self.series, self.seed = model, method, series, seed_from(rng)
+        self.lateness, self.keep, self.dim = lateness, None if keep is None else what_to_keep(keep, 0), dim
+        self.attrs: dict[str, Any] = {}
+        self._state = checkpoint.State(naming=() if series is None else (series,))
+        self._engine: Engine | None = None  # bound at the first row, and again after a failure
+        self._voiced: set[str] = set()
+
+    @property
+    def labels(self) -> list[Any]:
+        """The series that the stream holds; a tuple for each, where several dimensions name them."""
+        return [key[0] if len(key) == 1 else key for key in self._state.series if key]
+
+    def update(self, time: Any, **values: Any) -> dict[str, Any]:
+        """Take one row, in which an omitted value is missing, and return its result as numbers and arrays."""
+        state, engine = self._state, self._engine
+        key = self._key_from(values) if state.naming else ()
+        if state.takes_time:
+            values[self.dim] = as_time(time)
+        if engine is None or not (single := engine.single).fill(time, values):
+            return self._update_as_chunk(time, values, key)
+
+        def check() -> None:
+            reservations = engine.reservations(single.table, single.out, single.health)
+            voice(reservations, self._voiced, lambda _: self._locate(time, key))
+
+        series = state.series.get(key)
+        try:
+            with np.errstate(all="ignore"):
+                if series and series.variables is state.variables and self._runs_in_place(engine, series):
+                    single.filter_in_place(series.track, check)
+                else:
+                    single.clear_report()
+                    series = self._working_copy(engine, key, table := single.fresh_table(), key)
+                    series.advance(engine.runner, table, FIRST, single.out, state.lateness)
+                    check()
+                    state.series[key] = series
+        except BaseException as error:
+            self._abandon(error, self._locate(time, key))
+            raise
+        return single.result()
+
+    def run(self, chunk: Any) -> xr.Dataset:
+        """Take the rows of a Dataset or DataFrame, and return their result as `sb.run` does."""
+        data = as_dataset(chunk, self.dim)
+        if self.dim in data.variables and not data.variables[self.dim].dims:
+            data = data.expand_dims(self.dim)
+        if self.dim not in data.variables:
+            raise DataError(
+                f"the chunk has no coordinate {self.dim!r}, which a stream needs to join it to the last"
+            )
+        if not data.variables.keys() & {*self.model.observed, *self.model.input_names}:
+            raise DataError(
+                f"the chunk has none of {', '.join(self.model.observed)}; it has {list(data.variables)}"
+            )
+        return self._dataset(*self._filter(data)) if data.sizes[self.dim] else data.drop_vars(data.data_vars)
+
+    def forecast(self, times: Any, **inputs: Any) -> xr.Dataset:
+        """What is expected at these times if nothing more is observed; the stream stays as it is.
+
+        An input has one value, or one for each time. Name one series by its label, or none to get them all.
+        """
+        naming, keys = self._state.naming, list(self._state.series)
+        given = {name: inputs.pop(str(name)) for name in naming if name in inputs}
+        if naming and not keys:
+            raise DataError("the stream holds no series to forecast")
+        data = chunks.of_forecast(self.model, self._state.variables, self.dim, times, inputs)
+        return self._dataset(*self._filter(chunks.labelled(data, naming, given, keys), forecast=True))
+
+    def drop(self, label: Any) -> None:
+        """Forget a series. If its label comes again, it starts from the prior."""
+        if self._state.series.pop(label if isinstance(label, tuple) else (label,), None) is None:
+            raise DataError(f"the stream holds no series {label!r}")
+
+    def save(self, path: PathLike) -> None:
+        """Write a NetCDF checkpoint, which is whole and on disk before it replaces an earlier one."""
+        options = {"series": self.series, "rng": self.seed, "lateness": self.lateness}
+        options |= {"keep": self.keep, "dim": self.dim}
+        checkpoint.save(path, self.model, self.method, options, self.attrs, self._state)
+
+    @classmethod
+    def load(cls, path: PathLike, model: Model, method: Filter | None = None) -> Self:
+        """Go on from a checkpoint. A method of your own must be given again, since a file never supplies code."""
+        method, options, attrs, state = checkpoint.load(path, model, method)
+        self = cls(model, method, **options)
+        self.attrs, self._state = attrs, state
+        return self
+
+    def _key_from(self, values: dict[Any, Any]) -> Key:
+        """Take a row's labels from its values, among which they stay only if a function reads them."""
+        key = []
+        for name in self._state.naming:
+            label = values.get(name) if name in self.model.input_names else values.pop(name, None)
+            if type(label) not in (str, int) and (is_missing(label) or np.ndim(label)):
+                raise DataError(f"every row needs the label of its series as {name}=, not {label!r}")
+            key.append(np.asarray(label)[()] if hasattr(label, "dims") else label)
+        return tuple(key)
+
+    def _runs_in_place(self, engine: Engine, series: Series) -> bool:
+        clock = series.track.clock
+        return engine.runner.compiled and self.lateness is None and clock.started and not awaits_step(clock)
+
+    def _update_as_chunk(self, time: Any, values: dict[str, Any], key: Key) -> dict[str, Any]:
+        labels = dict(zip(self._state.naming, key, strict=True))
+        values = {name: value for name, value in values.items() if name not in (*labels, self.dim)}
+        data = chunks.of_row(self.model, self._state.variables, self.dim, time, values)
+        engine, out, _ = self._filter(data.assign_coords(labels))
+        return first_row(engine.runner, out, engine.keep)
+
+    def _filter(self, data: xr.Dataset, forecast: bool = False) -> tuple[Engine, Report, Observations]:
+        """Work on copies of the series, which take their places only if all went well."""
+        state = self._state
+        data, absent = chunks.completed(data, self.model, [*state.naming, self.dim])
+        observations = Observations(self.model, data, self.dim, self.series)
+        timeline, naming = observations.timeline, state.naming_for(observations)
+        lateness = None if self.lateness is None else timeline.span(self.lateness, "lateness")
+        engine = self._engine_for(state.variables.learning(observations, absent), observations)
+        runner, table = engine.runner, engine.table_of(observations)
+        out, changed = Report(runner.model, observations.rows, engine.keep, self.method.health), {}
+        check_names(fields(runner.model, out, engine.keep), [*observations.grid, self.series])
+        try:
+            with np.errstate(all="ignore"):
+                for _, rows in observations.each_series():
+                    out.index, labels = rows[0], observations.labels(rows[0])
+                    key = tuple(labels[name] for name in naming)
+                    if key in changed or (forecast and naming and key not in state.series):
+                        raise DataError(
+                            "two series share these labels" if key in changed else "there is no such series"
+                        )
+                    changed[key] = series = self._working_copy(engine, key, table, labels.values())
+                    if forecast and not series.track.clock.started:
+                        runner.begin(series.track, table, rows[0], out)
+                    series.advance(runner, table, rows, out, None if forecast else lateness)
+        except BaseException as error:
+            self._abandon(error, observations.locate(out.index))
+            raise
+        health = dict(zip(out.health_names, out.healths.T, strict=True))
+        voice(engine.reservations(table, out, health), self._voiced, observations.locate)
+        if not forecast:
+            state.series |= changed
+            state.variables, state.naming, state.times, state.lateness = (
+                engine.variables,
+                naming,
+                timeline.kind,
+                lateness,
+            )
+            state.takes_time, self._engine = self.dim in self.model.input_names, engine
+        return engine, out, observations
+
+    def _engine_for(self, variables: Variables, observations: Observations) -> Engine:
+        if self._engine is not None and self._engine.variables is variables:
+            return self._engine
+        return Engine(self.model, self.method, self.seed, self.keep, variables, observations.timeline)
+
+    def _working_copy(self, engine: Engine, key: Key, table: Table, labels: Any) -> Series:
+        if series := self._state.series.get(key):
+            return series.copy(engine.variables, self.model, self.method.random)
+        return Series(engine.variables, engine.runner.new_track(table, table.timeline.declared_pace, labels))
+
+    def _abandon(self, error: BaseException, where: str) -> None:
+        place(error, where)
+        self._engine = None  # its scratch space may hold half a row's work
+
+    def _locate(self, time: Any, key: Key) -> str:
+        places: list[tuple[Hashable, Any]] = [(self.dim, time), *zip(self._state.naming, key, strict=True)]
+        return ", ".join(f"{name} {label}" for name, label in places)
+
+    def _dataset(self, engine: Engine, out: Report, observations: Observations) -> xr.Dataset:
+        model = engine.runner.model
+        return to_dataset(
+            fields(model, out, engine.keep), model, observations, provenance(self.method, model, self.seed)
+        )
