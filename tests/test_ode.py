@@ -127,6 +127,32 @@ def test_noise_follows_the_path_where_rates_curve_and_diffusion_reads_the_state(
     assert (last.x.item(), last.x_sd.item() ** 2) == pytest.approx(exact.y[:, -1], rel=1e-6)
 
 
+def forecast(start, ode, interval, count=4000):
+    data = xr.Dataset({"y": ("time", [np.nan, np.nan])}, {"time": [0, interval]})
+    result = sb.run(
+        sb.Model({"x": start}, {}, ode, READING), data, sb.ParticleFilter(count), rng=0, keep=["members"]
+    )
+    return result.x_members.values[-1]
+
+
+def test_draws_hop_between_two_wells_within_one_long_interval():
+    draws = forecast(1.0, sb.ODE(lambda x: x - x**3, diffusion=1.0), 20.0)
+    grid = np.linspace(-4, 4, 2001)
+    stationary = np.exp(grid**2 - grid**4 / 2).cumsum()
+    assert stats.kstest(draws, lambda x: np.interp(x, grid, stationary / stationary[-1])).pvalue > 1e-3
+
+
+def test_draws_of_geometric_brownian_motion_are_log_normal():
+    draws = forecast(2.0, sb.ODE(lambda x: 0.3 * x, diffusion=lambda x: 0.64 * x**2), 1.0)
+    assert stats.kstest(draws, stats.lognorm(0.8, scale=2 * np.exp(0.3 - 0.32)).cdf).pvalue > 1e-3
+
+
+def test_draws_of_a_square_root_diffusion_follow_the_noncentral_chi_square():
+    ode = sb.ODE(lambda x: 1 - x, diffusion=lambda x: x)
+    draws, scale = forecast(sb.Variable(0.5, bounds=(0, None)), ode, 2.0), (1 - np.exp(-2)) / 4
+    assert stats.kstest(draws, stats.ncx2(4, 0.5 * np.exp(-2) / scale, scale=scale).cdf).pvalue > 1e-3
+
+
 def test_points_that_blow_up_or_are_too_stiff_fail_and_leave_the_others_alone():
     priors = {"a": stats.norm(), "k": stats.norm()}
     model = sb.Model({"x": stats.norm()}, priors, sb.ODE(lambda x, a, k: a * x**2 - k * (x - 1)), READING)

@@ -22,8 +22,9 @@ from seqbayes.model.row import DEPARTURE, INTERVAL
 from seqbayes.model.scope import Scope
 from seqbayes.model.space import Space
 from seqbayes.model.stepper import Stepper
+from seqbayes.model.subdivision import Subdivision
 from seqbayes.tracing.arguments import Argument
-from seqbayes.tracing.function import CONSTANT, POINTWISE, TRACED, VECTORIZED, Function
+from seqbayes.tracing.function import CONSTANT, NO_RNG, POINTWISE, TRACED, VECTORIZED, Function
 from seqbayes.tracing.layout import Layout
 from seqbayes.tracing.symbols import ROW, UNKNOWN
 
@@ -38,6 +39,13 @@ class Solution(Function):
         self.flow, self.rates, self.shared, self.solved = flow, flow.rates, shared, True
         self.solver_for = functools.lru_cache(8)(solver_for)
         self.reads = [frozenset[int]()] * size
+
+    def draw_with(self, draw: Callable[[Matrix, Vector, Random, Matrix], None]) -> None:
+        """For callers that bring random numbers."""
+        self.draw, self.no_draws = draw, NO_RNG.words
+
+    def draw_path(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
+        self.draw(points, row, rng, out)
 
     def choose_solver(self, count: int) -> None:
         solver = self.solver_for(count)
@@ -88,9 +96,14 @@ class Flow:
             )
 
     def part(self, name: str) -> Part:
-        part = Part(name, self._mean(), None, self.layout, self.scope)
+        part = Part(name, mean := self._mean(), None, self.layout, self.scope)
         if self.diffusion.size:
-            part.family, part.spread, part.correlated = GAUSSIAN, self._covariance(), True
+            covariance = self._covariance()
+            part.family, part.spread, part.correlated = GAUSSIAN, covariance, True
+            if not covariance.shared:
+                pieces = Subdivision(part, self.rates, self.diffusion, self.space)
+                mean.draw_with(pieces.draw_means)
+                covariance.draw_with(pieces.last_covariances)
         return part
 
     def jacobian(self, mean: Function) -> Function:

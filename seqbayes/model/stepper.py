@@ -60,6 +60,7 @@ class Stepper(Struct):
     errors: Vector  # of each point, as a multiple of the tolerance
     blame: Vector  # for how many steps of this window each point came near the tolerance
     dropped: Flags
+    lenient: bool  # with variances, in the first step
     left: int  # how many points have not been dropped
 
     def __init__(self, field: Field, max_step: float | None) -> None:
@@ -108,7 +109,7 @@ class Stepper(Struct):
             last = 1.01 * step >= interval - done
             step = interval - done if last else step
             self.attempt(time + done, step)
-            worst = self.judge(step, done == 0)
+            worst = self.judge(step, self.lenient and done == 0)
             if worst > 1 and step <= shortest:
                 worst = self.drop_singular()
             if worst <= 1:
@@ -124,7 +125,12 @@ class Stepper(Struct):
     def begin(self, interval: float) -> float:
         """Drop the points that cannot start, and choose a first step that changes no state by much."""
         field = self.field
-        step = interval if field.size == field.states else interval / 64
+        # A variance that no diffusion feeds rises as a high power of time, and no first step is short next to it.
+        self.lenient = False
+        for i in self.watched[field.states :]:
+            for slope in self.slopes[0, i]:
+                self.lenient |= slope == 0
+        step = interval / 64 if self.lenient else interval
         fill(self.blame, 0.0)
         fill(flat(self.floors), 1e-300)
         for i in range(field.states):
@@ -157,15 +163,14 @@ class Stepper(Struct):
         self.field.clip(self.values)
 
     @compiled
-    def judge(self, step: float, first: bool) -> float:
+    def judge(self, step: float, lenient: bool) -> float:
         """The largest of the points' errors."""
         fill(flat(self.deviations), 0.0)
         _combine(step, self.error_weights, self.slopes, flat(self.deviations))
         fill(self.errors, 0.0)
         for i in self.watched:
             is_state = i < self.field.states
-            # A variance rises from zero as a power of time, so no first step is short relative to it.
-            tolerance = TOLERANCE if is_state else 1.0 if first else COVARIANCE_TOLERANCE
+            tolerance = TOLERANCE if is_state else 1.0 if lenient else COVARIANCE_TOLERANCE
             _measure(self.deviations[i], self.values[i], self.trial[i], self.floors[i], tolerance, self.errors)
         worst = 1e-10
         for p in range(len(self.errors)):

@@ -9,7 +9,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from seqbayes.errors import ModelError, SeqbayesError
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, Words, compiled, interpreted
 from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill
@@ -56,6 +56,7 @@ class Function(Struct):
     solver: int
     solve: int
     solver_count: int  # the number of points that the solver is for
+    no_draws: Words  # if not empty, any generator but the one with these words goes to `draw_path` instead
     rates: Any = None  # the function that the solver integrates
     label: str
     random: bool
@@ -68,6 +69,7 @@ class Function(Struct):
     def __init__(self, label: str, route: int, size: int, arguments: list[Argument]) -> None:
         self.label, self.route, self.size, self.arguments = label, route, size, arguments
         self.tape, self.native, self.outputs, self.random = _NO_TAPE, _NO_NATIVE, None, False
+        self.no_draws = NO_RNG.words[:0]
         self.row_slots = np.array([slot for each in arguments if each.source == ROW for slot in each.slots])
         self.seen, self.value = np.full(len(self.row_slots), np.nan), np.empty((size, 1))
 
@@ -145,7 +147,9 @@ class Function(Struct):
         if new_row or not self.shared:
             self.fresh = False  # in case it raises
             target = self.value if self.shared else out
-            if self.solved:
+            if len(self.no_draws) and rng.words is not self.no_draws:
+                self.draw_path(points, row, rng, target)
+            elif self.solved:
                 if self.solver_count != target.shape[1] or not self.solver:
                     self.choose_solver(target.shape[1])
                 call_compiled(self.solve, (self.solver, points, row, target))
@@ -160,6 +164,10 @@ class Function(Struct):
 
     @interpreted
     def choose_solver(self, count: int) -> None:
+        raise NotImplementedError
+
+    @interpreted
+    def draw_path(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
         raise NotImplementedError
 
     @interpreted

@@ -1,11 +1,13 @@
 """Calling compiled code by its address, so that callers which never need it do not pay to compile it."""
 
+import functools
 from typing import Any
 
 from numba import extending, types
 from numba.core import cgutils
 
 
+@functools.cache
 def address_of(function: Any, *kinds: Any) -> int:
     """Compile a `@compiled` function that returns nothing, for `Struct` classes and array annotations."""
     signature = tuple(getattr(kind, "_numba_type_", None) or kind.__metadata__[0] for kind in kinds)
