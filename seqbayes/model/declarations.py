@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from seqbayes.errors import ModelError
+from seqbayes.model.description import Described
 from seqbayes.model.noise import Noise
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class Variable(Described):
     """An unknown with more to say than its prior.
 
     `dims` names an array's dimensions and `coords` labels them; a scalar prior is repeated along them.
@@ -50,7 +51,7 @@ class Variable:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Described):
     """`matrix @ state + offset`, over the flattened state, in place of a function.
 
     Each is a constant, a name, or a function of names.
@@ -61,7 +62,7 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
-class Transition:
+class Transition(Described):
     """How the state moves: `function` returns the state variables in their declared order.
 
     If the function or the noise takes `dt`, it is applied once for each interval between rows. Otherwise it
@@ -79,7 +80,7 @@ class Transition:
 
 
 @dataclass(frozen=True, eq=False)
-class ODE:
+class ODE(Described):
     """A transition in continuous time: `rates` returns each state variable's rate of change, in declared order.
 
     `diffusion` is the covariance that noise adds per unit time: a matrix, or variances (one for all, or one
@@ -103,7 +104,7 @@ class ODE:
 
 
 @dataclass(frozen=True, eq=False)
-class Sensor:
+class Sensor(Described):
     """How variables of the data, `names`, arise: `function` returns them in that order, without noise.
 
     For particle methods `log_likelihood` may replace both function and noise; it gets its datum as `observed`.

@@ -106,11 +106,11 @@ class Distribution:
 
     @property
     def correlated(self) -> bool:
-        return self.family is stats.multivariate_normal
+        return type(self.family) is type(stats.multivariate_normal)  # by type, since pickling copies a family
 
     @property
     def normal(self) -> bool:
-        return self.correlated or (self.family is stats.norm and self.truncation is None)
+        return self.correlated or (type(self.family) is type(stats.norm) and self.truncation is None)
 
     @property
     def discrete(self) -> bool:

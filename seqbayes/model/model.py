@@ -8,6 +8,7 @@ from typing import Any
 
 from seqbayes.errors import ModelError
 from seqbayes.model.declarations import ODE, Sensor, Transition, Variable
+from seqbayes.model.description import brief
 from seqbayes.model.distributions import Distribution, is_distribution, known_value
 from seqbayes.model.signatures import names_taken
 
@@ -43,6 +44,18 @@ class Model:
         self._check_parts()
         self._check_names()
         _ = self.known, self.priors  # a mistaken value is refused here, not at the first run
+
+    def __repr__(self) -> str:
+        sections = {
+            "state": [f"{name}: {brief(value)}" for name, value in self.state.items()],
+            "parameters": [f"{name}: {brief(value)}" for name, value in self.parameters.items()],
+            "transition": [repr(self.transition)] * (self.transition is not None),
+            "sensors": [repr(sensor) for sensor in self.sensors],
+            "start": [str(self.start)] * (self.start is not None),
+            "time unit": [str(self.time_unit)] * (str(self.time_unit) != "second"),
+        }
+        shown = ("\n    ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)
+        return "\n  ".join(["<seqbayes.Model>", *shown])
 
     @cached_property
     def variables(self) -> dict[str, Variable]:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from seqbayes.errors import ModelError
+from seqbayes.model.description import Described
 
 NO_NOISE, GAUSSIAN, STUDENT_T, LOG_NORMAL, POISSON, NEGATIVE_BINOMIAL, OWN_LIKELIHOOD = range(7)
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class Noise(Described):
     family: ClassVar[int]
 
     @property
