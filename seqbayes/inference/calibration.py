@@ -9,6 +9,7 @@ from seqbayes.errors import ModelError, warn
 from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
 from seqbayes.filters.requirements import require_moments
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
+from seqbayes.inference.answer import plausible
 from seqbayes.inference.posterior import Posterior
 from seqbayes.inference.problem import Series, StaticProblem
 from seqbayes.inference.refinement import Refinement
@@ -65,6 +66,9 @@ class Calibration:
                 sample = refined.sample
                 numbers["runs"] += sample.draws
                 numbers["failed_runs"] += refined.failed
+                # The extra runs may have found the fit that the inversion missed.
+                least = max(2 * (search.best.log_constant - refined.highest_log_likelihood), 0)
+                numbers["misfit"] = numbers["misfit"] if search.best.fits else min(numbers["misfit"], least)
                 numbers |= {"ess": sample.ess, "pareto_k": sample.pareto_k}
                 posterior.add(series.number, draws, refined.log_evidence, **numbers)
                 posterior.out.write_sample(problem.natural(sample.points, series), sample.weights, 1.0)
@@ -101,7 +105,7 @@ def _doubts(
     """Each kind of reason not to trust one series' answer."""
     doubts, best = {}, search.best
     assert best is not None
-    if not search.fits:
+    if not plausible(numbers["misfit"], len(search.whitening.y)):
         tries = f", after {search.attempt} restarts" * bool(search.attempt)
         cause = "this is a local optimum, or the model or its noise is wrong"
         if search.basis is not None:
@@ -126,5 +130,10 @@ def _doubts(
         doubts["curved"] = (
             f"the model is far from linear over this answer (nonlinearity {numbers['nonlinearity']:.3g}), "
             f"so it may not be the posterior; {cure}"
+        )
+    elif not doubts and search.kind == "tempering" and search.basis is None and (offset := best.offset) > 1:
+        doubts["offset"] = (
+            f"the last runs put the posterior {offset:.2g} standard deviations from where tempering ended; "
+            "the mean-field scheme is surer, and sb.invert(..., refine=) corrects it"
         )
     return doubts

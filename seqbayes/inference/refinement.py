@@ -57,8 +57,10 @@ class Refinement:
             log_target = np.concatenate([log_target, at_new := log_prior(new) + log_likelihood(mean + root @ new)])
             own = normalised(at_new[: parts[0][0]] - proposal.log_density(fresh[0]))[0]
             if number < rounds - 1 and (not own.any() or effective_size(own) < _GOOD * len(own)):
-                proposal = _fitted(points, log_target - log_proposed, rng) or proposal
+                # Fitted to a flatter target, it reaches further along a curved ridge with each round.
+                proposal = _fitted(points, log_target / (1 + 4 / size) - log_proposed, rng) or proposal
 
+        self.highest_log_likelihood = float(np.max(log_target - log_prior(points)))
         self.failed = int(np.count_nonzero(log_target == -np.inf))
         self.sample = WeightedSample(mean + root @ points, log_target - log_proposed)
         self.log_evidence = normalised(self.sample.log_weights)[1]

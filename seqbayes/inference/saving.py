@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from seqbayes.inference.answer import Answer
 from seqbayes.inference.schemes import SCHEMES
-from seqbayes.inference.search import Answer, Iteration, Search
+from seqbayes.inference.search import Iteration, Search
 from seqbayes.kernels.compiled import Vector
 
 _CLASSES = {**SCHEMES, "Answer": Answer}
+_PROGRESS = ("attempt", "searching", "done", "scheme", "best")
 
 
 def flatten(searches: list[Search]) -> tuple[list[Any], Vector]:
@@ -31,7 +33,7 @@ def flatten(searches: list[Search]) -> tuple[list[Any], Vector]:
         return value.item() if isinstance(value, np.generic) else value
 
     outlines = [
-        {name: outline(getattr(search, name)) for name in ("attempt", "done", "scheme", "best")}
+        {name: outline(getattr(search, name)) for name in _PROGRESS}
         | {
             "floor": outline(search.whitening.floor),
             "history": search.history,
@@ -54,7 +56,7 @@ def restore(searches: list[Search], outlines: list[Any], numbers: Vector) -> Non
         return own.copy().reshape(outline["shape"], order=outline["order"])
 
     for search, outline in zip(searches, outlines, strict=True):
-        for name in ("attempt", "done", "scheme", "best"):
+        for name in _PROGRESS:
             setattr(search, name, value(outline[name]))
         search.whitening.floor = value(outline["floor"])
         search.history = [Iteration(*each) for each in outline["history"]]

@@ -26,6 +26,7 @@ class Scheme:
     change: float = math.nan  # of the latest update, in posterior standard deviations
     step: float = math.nan
     converged: bool = False
+    finished: bool = False
 
     @property
     def weights(self) -> Vector:

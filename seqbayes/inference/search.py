@@ -1,23 +1,22 @@
 """One series' inversion from start to end: its scheme, its restarts, and what it has to admit."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from seqbayes.errors import ModelError
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
+from seqbayes.inference.answer import Answer, plausible
 from seqbayes.inference.schemes import Langevin, MeanField, Scheme, Tempering, ensemble_design, sigma_design
 from seqbayes.inference.whitening import Whitening
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix
-from seqbayes.kernels.ensemble import Line, linear_evidence
 from seqbayes.kernels.random import Random
 
 MOST_SIGMA_UNKNOWNS = 2000
 CURVED = 1.0  # a `nonlinearity` above which a Gaussian answer is not to be believed
-_UNLIKELY = 1e-6  # the chance that the right answer to the right model is called a poor fit
+_RESTARTS = 5
+_STALLED = 0.15  # a change so small that a poor fit will stay poor
 
 
 class Iteration(NamedTuple):
@@ -27,51 +26,6 @@ class Iteration(NamedTuple):
     misfit: float
     step: float
     change: float
-
-
-@dataclass
-class Answer:
-    """Where one attempt ended, with its last runs."""
-
-    scheme: Scheme
-    points: Matrix
-    misfits: Matrix
-    log_constant: float
-    failed: int
-
-    @property
-    def misfit(self) -> float:
-        """The sum of squared misfits at the posterior mean, by a line through the last runs."""
-        return float(np.sum(Line.fit(self.points, self.misfits)(self.mean) ** 2))
-
-    @property
-    def mean(self) -> Matrix:
-        return self.scheme.draws().mean(axis=(1, 2))[:, None]
-
-    @property
-    def cost(self) -> tuple[float, bool]:
-        return self.misfit + float(np.sum(self.mean**2)), not self.scheme.converged
-
-    @property
-    def log_evidence(self) -> float:
-        return self.log_constant - sum(linear_evidence(self.misfits, self.points)) / 2
-
-    @property
-    def nonlinearity(self) -> float:
-        """How far the last runs were from a line, in standard deviations of the noise, over all the data."""
-        line = Line.fit(self.points, self.misfits)
-        spare, bends = self.points.shape[1] - 1 - line.rank, self.misfits - line(self.points)
-        if not spare:
-            return math.nan
-        if not isinstance(self.scheme, MeanField):
-            return math.sqrt(np.sum(bends**2) / spare)
-        # The points were wider than the posterior, and a bend grows as the square of the width.
-        narrowing = 1 - self.scheme.step
-        if not self.scheme.unscented:
-            return narrowing * math.sqrt(np.sum(bends**2) / spare)
-        ends = self.misfits[:, 1:].reshape(len(self.misfits), 2, -1)
-        curvatures = (ends.mean(axis=1) - self.misfits[:, :1]) / self.scheme.design.max() ** 2
-        return narrowing * math.sqrt(2 * np.sum(curvatures**2))
 
 
 class Search:
@@ -100,8 +54,10 @@ class Search:
             self.basis = rng.normals(size, rank)
             self.basis /= math.sqrt(rank)
         budgeted = self.kind == "tempering" and method.steps is not None
-        self.restarts = restarts if restarts is not None else 0 if budgeted or self.basis is not None else 3
-        self.scheme = self._begin()
+        self.restarts = restarts if restarts is not None else 0 if budgeted or self.basis is not None else _RESTARTS
+        self.searching = self.restarts > 0  # whether another attempt may yet be preferred to this one
+        # The first members are draws from the prior. Sigma points are too few to show it unless they reach further.
+        self.scheme = self._begin(0.0, math.sqrt(2) if self.unscented else 1.0)
         self.normal = self.lifted(self.scheme.points)
 
     def lifted(self, points: Matrix, out: Matrix | None = None) -> Matrix:
@@ -109,7 +65,7 @@ class Search:
 
     def gives_up(self, failed: Flags | None) -> bool:
         """Whether so many runs failed that there will be no answer."""
-        return _most(failed) and (self.best is None or isinstance(self.scheme, Langevin))
+        return _most(failed) and (self.best is None or not self.searching)
 
     def assimilate(self, residuals: Matrix, failed: Flags | None) -> None:
         scheme, failures = self.scheme, 0 if failed is None else int(failed.sum())
@@ -121,14 +77,14 @@ class Search:
             points, weights = scheme.points, scheme.weights
             misfits = self.whitening.misfits(residuals, weights, scheme.remaining)
             misfits = misfits if failed is None else scheme.filled(misfits, failed)
-            finished, centre = scheme.assimilate(misfits, failed, self.method, self.rng), misfits @ weights
+            scheme.finished = scheme.assimilate(misfits, failed, self.method, self.rng)
             scheme.taken += 1
-            self.history.append(
-                Iteration(self.attempt, runs, failures, centre @ centre, scheme.step, scheme.change)
-            )
-            if finished:
+            misfit = (centre := misfits @ weights) @ centre
+            self.history.append(Iteration(self.attempt, runs, failures, misfit, scheme.step, scheme.change))
+            stalled = self.searching and scheme.change < _STALLED and not plausible(misfit, len(centre))
+            if scheme.finished or stalled:
                 answer = Answer(scheme, points, misfits, self.whitening.log_constant, failures)
-                if self.best is None or isinstance(scheme, Langevin) or answer.cost < self.best.cost:
+                if self.best is None or not self.searching or answer.cost < self.best.cost:
                     self.best = answer
                 self._move_on()
         self.normal = self.lifted(self.scheme.points, out=self.normal)
@@ -146,23 +102,14 @@ class Search:
         draws = scheme.draws()
         return self.lifted(draws.reshape(len(draws), -1)).reshape(self.size, *draws.shape[1:])
 
-    @property
-    def fits(self) -> bool:
-        """Whether the best answer's misfit is near enough to the number of data."""
-        assert self.best is not None
-        count = len(self.whitening.y)
-        return bool(self.best.misfit <= max(2 * count, special.chdtri(count, _UNLIKELY)))
-
-    def _begin(self) -> Scheme:
+    def _begin(self, mean: Any, spread: float) -> Scheme:
         method, size = self.method, self.size if self.basis is None else self.basis.shape[1]
         design = sigma_design(size) if self.unscented else ensemble_design(size, method.members, self.rng)
         if self.kind == "tempering":
             return Tempering(design)
-        # From the whole prior, a restart would average over the same ground and come to the same place.
-        mean, spread = (self.rng.normals(size), 0.3) if self.attempt else (np.zeros(size), 1.0)
         return MeanField.start(
             design,
-            mean,
+            mean + np.zeros(size),
             spread,
             step=0.5 if self.kind == "aldi" else method.step_size or 0.5,
             unscented=self.unscented,
@@ -171,18 +118,23 @@ class Search:
         )
 
     def _move_on(self) -> None:
-        assert self.best is not None
-        if isinstance(self.scheme, Langevin):
-            self.done = True
-        elif self.attempt < self.restarts and not self.fits:
+        best = self.best
+        assert best is not None
+        self.searching = self.searching and self.attempt < self.restarts and not best.fits
+        if self.searching:
             self.attempt += 1
-            self.scheme = self._begin()
-        elif self.kind == "aldi":
-            points, method = self.best.scheme.draws()[:, 0], self.method
+            # From the whole prior, a restart would average over the same ground and come to the same place.
+            better = best.better_point if best.scheme is self.scheme else None
+            start = (self.rng.normals(len(best.points)), 0.3) if better is None else (better, 0.03)
+            self.scheme = self._begin(*start)
+        elif not best.scheme.finished:  # it stalled, and no other did better
+            self.scheme = best.scheme
+        elif self.kind == "aldi" and not isinstance(best.scheme, Langevin):
+            points, method = best.scheme.draws()[:, 0], self.method
             self.scheme = Langevin(
                 points,
                 step=method.step_size or 0.04,
-                converged=self.best.scheme.converged,
+                converged=best.scheme.converged,
                 steps=method.steps or 600,
                 kept=np.empty((*points.shape, 0)),
             )
