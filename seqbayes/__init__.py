@@ -2,6 +2,7 @@
 
 from seqbayes import models, montecarlo
 from seqbayes.errors import DataError, ModelError, SeqbayesError, SeqbayesWarning
+from seqbayes.evaluation import accessor as _accessor  # noqa: F401 (registers `.seqbayes`)
 from seqbayes.evaluation.compare import compare
 from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
 from seqbayes.filters.kalman import KalmanFilter

@@ -52,6 +52,7 @@ def compare(
         "seed": str(seed),
         "seqbayes_version": result.seqbayes_version,
         "functions": result.functions,
+        "layout": result.attrs["layout"],
     }
     for key, name in (("method", "filter"), ("settings", "settings")):
         joined.coords[name] = "method", np.array([attrs[key] for attrs in records.values()], object)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,6 +121,7 @@ def with_coordinates(
         labelled = _unknown_coordinates(tuple(model.space.labels))
         coords |= {name: variable.copy(deep=False) for name, variable in labelled.variables.items()}
         indexes |= labelled.xindexes
+    attrs = attrs | {"layout": _layout(model, rows)}
     # The public constructor would align and copy what is aligned already, in longer than a short run takes.
     result = xr.Dataset._construct_direct(variables | coords, set(coords), attrs=attrs, indexes=indexes)
     if added := {name: labels for name, labels in added.items() if name not in coords}:
@@ -127,6 +129,19 @@ def with_coordinates(
     if series is not None and series not in indexes and result.variables[series].ndim == 1:
         result = result.set_xindex(series)
     return result
+
+
+def _layout(model: BoundModel, rows: Arrangement) -> str:
+    """What plots and diagnostics must know of the model, once the result is on its own."""
+    declared, observed = model.declared, {}
+    for sensor in declared.sensors:
+        df = getattr(sensor.noise, "df", None)
+        df = declared.known.get(df) if isinstance(df, str) else df
+        noise = {"noise": type(sensor.noise).__name__, "df": float(df) if isinstance(df, Real) else None}
+        observed |= {name: noise | {"period": sensor.period.get(name)} for name in sensor.names}
+    unknowns = {each.name: {"period": each.variable.period} for each in model.space.unknowns}
+    layout = {"dim": rows.dim, "series": rows.series, "unknowns": unknowns, "observed": observed}
+    return json.dumps(layout, default=lambda value: np.asarray(value).tolist())
 
 
 @lru_cache(maxsize=16)

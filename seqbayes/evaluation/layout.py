@@ -1,0 +1,131 @@
+"""Finding one's way about a result: its time, its series, and the data that belongs to its rows."""
+
+import json
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from seqbayes.errors import DataError
+from seqbayes.streams.arrangement import as_dataset
+
+Labels = dict[Hashable, Any]
+
+
+class Layout:
+    """A result of `run`, `smooth` or `compare`, whole or selected from, as its attribute `layout` describes it."""
+
+    def __init__(self, result: xr.Dataset) -> None:
+        try:
+            about = json.loads(result.attrs["layout"])
+            unknowns, self.observed = dict(about["unknowns"]), dict(about["observed"])
+            dim, series = about["dim"], about["series"]
+        except (KeyError, TypeError, ValueError):
+            raise DataError("this Dataset is not a result of seqbayes, or has lost its attributes") from None
+        self.result = result
+        self.unknowns = {name: each for name, each in unknowns.items() if name in result}
+        self.dim = dim if dim in result.dims else None
+        self.series = series if series in result.coords else None
+        self.times = result[dim].values if self.dim else np.zeros(1)
+
+    @cached_property
+    def codes(self) -> Any:
+        """For each position along time, the number of its label in `series=`."""
+        if self.series is None or self.result[self.series].dims != (self.dim,):
+            return np.zeros(len(self.times), int)
+        return pd.factorize(self.result[self.series].values)[0]
+
+    @cached_property
+    def groups(self) -> list[Any]:
+        """The positions along time of each label."""
+        return np.split(np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum()[:-1])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Of the method; one that was selected from a comparison has them as a coordinate."""
+        own = self.result.coords.get("settings")
+        return json.loads(self.result.attrs.get("settings", "{}") if own is None else own.item())
+
+    def methods(self) -> Iterator[tuple[Any, "Layout"]]:
+        """Each method of a comparison by name, or else the one result, with no name."""
+        if "method" not in self.result.dims:
+            yield None, self
+            return
+        for number, name in enumerate(self.result["method"].values):
+            yield name, Layout(self.result.isel(method=number))
+
+    def period(self, name: str, observed: bool = False) -> Any:
+        return (self.observed if observed else self.unknowns)[name]["period"]
+
+    def along_time(self, like: xr.DataArray, values: Any = None) -> Any:
+        """`like`, or values of its shape, with a row for each place on its other dimensions."""
+        values = like.values if values is None else np.broadcast_to(values, like.shape)
+        if self.dim in like.dims:
+            values = np.moveaxis(values, like.dims.index(self.dim), -1)
+        return values.reshape(-1, len(self.times))
+
+    def labels(self, like: xr.DataArray, place: int, group: int) -> Labels:
+        """What names a row of `along_time`, and a group within it."""
+        sizes = {dim: size for dim, size in like.sizes.items() if dim != self.dim}
+        indices = np.unravel_index(place, tuple(sizes.values()))
+        labels = {dim: like[dim].values[index] for dim, index in zip(sizes, indices, strict=True)}
+        if len(self.groups) > 1:
+            labels[self.series] = self.result[self.series].values[self.groups[group][0]]
+        return labels
+
+    def as_dataset(self, data: Any) -> xr.Dataset:
+        return as_dataset(data, self.dim or "time")
+
+    def matched(self, data: xr.Dataset, name: str, like: xr.DataArray) -> Any:
+        """The values of `data[name]` in the shape of `like`, matched by label; NaN where the data has none."""
+        found = data[name]
+        if self.dim in found.dims:
+            found = self._at_own_rows(found, data)
+        for dim in (dim for dim in found.dims if dim != self.dim and dim in like.coords and dim in found.coords):
+            labels = like[dim].values
+            if not np.array_equal(labels, found[dim].values):
+                found = found.reindex({dim: np.atleast_1d(labels)})
+                found = found if labels.ndim else found.squeeze(dim)
+        if any(like.sizes.get(dim) != size for dim, size in found.sizes.items()):
+            raise DataError(f"{name!r} has sizes {dict(found.sizes)}, but the result has {dict(like.sizes)}")
+        return found.variable.set_dims(dict(like.sizes)).values.astype(float, copy=False)
+
+    def _at_own_rows(self, found: xr.DataArray, data: xr.Dataset) -> xr.DataArray:
+        """Rows are told apart by time, by series, and then by their order."""
+        keys = [self.dim] if self.dim in data.coords and self.dim in self.result.coords else []
+        if keys and self.series in data.variables and data[self.series].dims == (self.dim,):
+            keys.append(self.series)
+        if all(np.array_equal(data[key].values, self.result[key].values) for key in keys):
+            return found
+
+        def rows(source: xr.Dataset) -> pd.DataFrame:
+            frame = pd.DataFrame({key: np.broadcast_to(source[key].values, source[self.dim].shape) for key in keys})
+            return frame.assign(repeat=frame.groupby(keys).cumcount())
+
+        ours, theirs = rows(self.result), rows(data)
+        if not theirs["repeat"].any():
+            ours["repeat"] = 0
+        index = pd.MultiIndex.from_frame(theirs).get_indexer(pd.MultiIndex.from_frame(ours))
+        return found.isel({self.dim: index}).where(xr.Variable(self.dim, index >= 0))
+
+
+def difference(a: Any, b: Any, period: Any) -> Any:
+    """a − b, the short way round for an angle."""
+    if period is None:
+        return a - b
+    return (a - b + np.divide(period, 2)) % period - np.divide(period, 2)
+
+
+def describe(labels: Labels) -> str:
+    return ", ".join(f"{name} {text(label)}" for name, label in labels.items())
+
+
+def text(label: Any) -> str:
+    if isinstance(label, np.datetime64):
+        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
+    if isinstance(label, np.timedelta64):
+        return str(pd.Timedelta(label))
+    return f"{label:.12g}" if isinstance(label, float) else str(label)
