@@ -14,6 +14,7 @@ from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
 from seqbayes.inference.inversion import Inversion
 from seqbayes.inference.invert import invert
 from seqbayes.inference.sample import sample
+from seqbayes.inference.smooth import smooth
 from seqbayes.model.declarations import ODE, Linear, Sensor, Transition, Variable
 from seqbayes.model.model import Model
 from seqbayes.model.noise import Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
@@ -58,6 +59,7 @@ __all__ = [
     "run",
     "sample",
     "simulate",
+    "smooth",
     "unscented_transform",
     "vectorized",
 ]

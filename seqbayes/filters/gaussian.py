@@ -7,6 +7,7 @@ import numpy as np
 from seqbayes.filters.conditioning import Conditioner
 from seqbayes.filters.gating import rejects, widening
 from seqbayes.filters.linearisation import Linearisation
+from seqbayes.filters.rauch_tung_striebel import RauchTungStriebel
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.random import Random
@@ -33,6 +34,7 @@ class GaussianSteps(Struct):
 
     transition: Linearisation
     sensors: tuple[Conditioner, ...]
+    smoother: RauchTungStriebel
     rows: Matrix
     forecast_row: int  # the row whose forecast left the sensors fitted to the prediction
     nis: float
@@ -41,6 +43,7 @@ class GaussianSteps(Struct):
     def __init__(self, model: BoundModel, rule: SigmaRule, most_passes: int) -> None:
         self.transition = Linearisation(model, model.transition, rule)
         self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
+        self.smoother = RauchTungStriebel(self.transition)
         self.rows, self.forecast_row = np.empty((model.size, model.size)), -1
 
     def start(self, model: BoundModel, rng: Random) -> GaussianBelief:
@@ -121,6 +124,21 @@ class GaussianSteps(Struct):
         out.write_gaussian(belief.mean, belief.root)
         if out.observed:
             out.healths[out.index, 0], out.healths[out.index, 1] = self.nis, self.passes
+
+    @compiled
+    def backward(
+        self,
+        filtered: GaussianBelief,
+        predicted: GaussianBelief,
+        smoothed: GaussianBelief,
+        model: BoundModel,
+        row: Row,
+        rng: Random,
+    ) -> GaussianBelief:
+        self.smoother.factorise_step(filtered.mean, filtered.root, predicted.mean, row)
+        self.smoother.carry_back(filtered.mean, predicted.mean, smoothed.mean, smoothed.root)
+        _confine(smoothed.mean, model.space)
+        return smoothed
 
 
 @compiled

@@ -59,6 +59,13 @@ class Filter:
         """Describe what the sensors should see; by default, by passing what `report` says through them."""
         self.report(belief, model, Forecaster(model, out))  # type: ignore[arg-type]
 
+    def backward(self, filtered: Any, predicted: Any, smoothed: Any, model: BoundModel, row: Row, rng: Random) -> Any:
+        """Optional, for `smooth`: the belief before a step, given later observations too.
+
+        `predict` made `predicted` from `filtered` at this `row`, and `smoothed` is what has become of `predicted`.
+        """
+        raise NotImplementedError
+
     def reservations(self, health: dict[str, Vector]) -> dict[str, Any]:
         """Reasons to distrust a run, each with the rows that it concerns as a boolean mask."""
         return {}

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from seqbayes.errors import ModelError
+from seqbayes.filters.history import NO_HISTORY, History
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.roots import root_of
 from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean, wrap
@@ -45,6 +46,7 @@ class Report(Struct):
     healths: Matrix
     keeps_more: bool  # quantiles or members
     slopes: Vector
+    history: History
 
     def __init__(self, model: BoundModel, rows: int, keep: Collection[str], health: tuple[str, ...]) -> None:
         def kept(name: str, size: int) -> int:
@@ -52,6 +54,7 @@ class Report(Struct):
 
         size = model.size
         self.space, self.health_names, self.slopes = model.space, health, np.empty(size)
+        self.history = NO_HISTORY
         self.log_likelihoods, self.failures = np.zeros((2, rows))
         self.rejections = np.zeros(rows, bool)
         self.means, self.sds = np.full((2, rows, size), np.nan)
@@ -88,6 +91,10 @@ class Report(Struct):
     def finish_row(self, row: Row, log_likelihood: float) -> None:
         self.log_likelihoods[self.index], self.failures[self.index] = log_likelihood, row.failed
         self.rejections[self.index], row.rejected = row.rejected, False
+        self.require_finite(log_likelihood)
+
+    @compiled
+    def require_finite(self, log_likelihood: float) -> None:
         if not abs(total(self.means[self.index]) + total(self.sds[self.index]) + log_likelihood) < np.inf:
             self.refuse_non_finite()
 

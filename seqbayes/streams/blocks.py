@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from seqbayes.streams.timeline import Pace
 class Job:
     """What all the blocks of a run share."""
 
+    make_runner: Callable[..., Runner]
     model: Model
     method: Filter
     dim: str | None
@@ -93,7 +94,7 @@ def filter_block(
     """
     carry = Carry(job.schema) if earlier is None else cloudpickle.loads(earlier)
     observations = block.read(job, arrays, carry.schema)
-    runner = Runner(job.model, observations.schema, job.method, job.seed)
+    runner = job.make_runner(job.model, observations.schema, job.method, job.seed)
     out = job.report(runner.model, observations.rows)
 
     used = in_use(observations, job.lone) if used is None else used[:, block.groups]

@@ -3,13 +3,14 @@
 import numpy as np
 
 from seqbayes.errors import DataError
-from seqbayes.kernels.compiled import Struct, Vector, compiled, interpreted
+from seqbayes.kernels.compiled import Indices, Struct, Vector, compiled, interpreted
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import DEPARTURE, FIRST_INPUT, INTERVAL, NOW, Row
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import CALENDAR, CONTINUOUS, EVERY_ROW, STATIC, TOLERANCE, Pace, Timeline
 
 MOST_STEPS = 100_000_000  # between two rows
+_SHORTEST_MONTH = 27 * 86_400  # less a day, for the hours
 
 
 class Clock(Struct):
@@ -42,6 +43,16 @@ class Clock(Struct):
             self.origin, self.origin_part = self.time, self.time_part
         if self.kind == CALENDAR:
             self.month = timeline.months[position]
+
+    def most_steps(self, table: Table, indices: Indices) -> int:
+        """No more predictions than these lead through the coming rows."""
+        if self.kind in (CONTINUOUS, EVERY_ROW):
+            return len(indices)
+        if self.kind == STATIC or not self.step:
+            return 0
+        ticks = np.vstack([(self.time, self.time_part), table.ticks[indices % len(table.ticks)]])
+        gaps = np.maximum(np.diff(ticks, axis=0) @ np.ones(2), 0)
+        return int(np.floor(gaps / (self.step * (_SHORTEST_MONTH if self.kind == CALENDAR else 1)) + 0.6).sum())
 
     @compiled
     def passes_by(self, table: Table, index: int, observed: bool) -> bool:

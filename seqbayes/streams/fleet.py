@@ -82,8 +82,7 @@ def filter_legs(
     """Returns a warning for each reason to doubt the result. Series go on from `tracks`, and are left there."""
     runners = [runner]
     if threads and _worth_threads(runner, legs, out):
-        settings = runner.model.declared, observations.schema, runner.method, runner.seed
-        runners += [Runner(*settings) for _ in range(min(_cores(), len(legs)) - 1)]
+        runners += [runner.twin() for _ in range(min(_cores(), len(legs)) - 1)]
     abandoned = threading.Event()
 
     with progress_bar(sum(len(leg.rows) for leg in legs), progress) as show:

@@ -3,7 +3,7 @@
 import math
 import operator
 import uuid
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -34,6 +34,7 @@ Place = tuple[int, ...]  # of a block, along those
 
 
 def run_lazily(
+    make_runner: Callable[..., Runner],
     model: Model,
     data: xr.Dataset,
     method: Filter,
@@ -55,7 +56,7 @@ def run_lazily(
         length = largest.pop(rows.dim, 1)
         cells = math.prod(largest.values())
         require_room(model, schema, method, cells * length, keep, cells * len(paces) if length < rows.length else 1)
-        return schema, Runner(model, schema, method, seed)
+        return schema, make_runner(model, schema, method, seed)
 
     try:
         schema, runner = bind(read_inputs=False)
@@ -65,7 +66,7 @@ def run_lazily(
     if "members" in keep and not count_points(method):
         raise ModelError("keep='members' needs a method that has members, such as ParticleFilter")
     one_column = all(len(sizes) == 1 for each, sizes in chunks.items() if each != rows.dim)
-    job = Job(model, method, dim, series, seed, keep, schema, paces, rows.series_count == 1, one_column)
+    job = Job(make_runner, model, method, dim, series, seed, keep, schema, paces, rows.series_count == 1, one_column)
     examples = list(fields(runner.model, job.report(runner.model, 1), keep))
     check_names(iter(examples), [*rows.grid, series])
 

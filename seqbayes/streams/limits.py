@@ -66,6 +66,14 @@ def require_room(
         )
 
 
+def require_room_for_history(steps: int, numbers_each: int) -> None:
+    if (total := 8 * steps * numbers_each) > memory():
+        raise SeqbayesError(
+            f"smoothing needs {_in_units(total)} of memory for the beliefs at {steps:,} steps, and there is "
+            f"{_in_units(memory())}; look fewer steps ahead, with lag="
+        )
+
+
 def require_few_steps(rows: Arrangement, paces: list[Pace]) -> None:
     """Refuse a fixed step that is tiny beside the time that it must cross."""
     steps = [pace.step for pace in paces if pace.kind == FIXED and pace.step]

@@ -6,6 +6,7 @@ from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Indices, compiled, compiled_for_structs, duplicate
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
+from seqbayes.model.row import INTERVAL
 from seqbayes.streams.clock import Clock
 from seqbayes.streams.table import Table
 
@@ -24,7 +25,7 @@ def filter_rows(
     out: Report,
 ) -> Any:
     """Carry one series' belief through these rows. The spares serve rows that must leave it untouched."""
-    row = model.row
+    row, history = model.row, out.history
     for index in indices:
         out.index = index
         out.observed = observed = table.load(index, model)
@@ -34,7 +35,13 @@ def filter_rows(
         count = clock.steps_to(table, index, model)
         for step in range(count):
             clock.depart(row, step, count)
+            if history.recording and not passing:
+                history.depart(current, row)
             current = steps.predict(current, model, row, row.y if step == count - 1 else row.nothing, draws)
+            if history.recording and not passing:
+                history.arrive(current)
+        if history.recording:
+            history.place(index, row.values[INTERVAL] if passing else 0.0)
         if out.predicted.shape[1]:
             steps.forecast(current, model, row, out)
         log_likelihood = 0.0

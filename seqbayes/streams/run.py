@@ -1,6 +1,6 @@
 """Filtering a whole Dataset."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import xarray as xr
@@ -16,7 +16,6 @@ from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import check_names, fields, provenance, to_dataset, what_to_keep
 from seqbayes.streams.runner import Runner, seed_from
 
-__all__ = ["filter_all", "run"]
 
 
 def run(
@@ -48,17 +47,30 @@ def run(
         `log_likelihood`, `<observed>_predicted` and its `_sd`, and the method's health.
     """
     require_model(model)
-    data = as_dataset(data, dim)
+    return run_with(Runner, model, as_dataset(data, dim), method, series, dim, rng, keep, progress)
+
+
+def run_with(
+    make_runner: Callable[..., Runner],
+    model: Model,
+    data: xr.Dataset,
+    method: Filter,
+    series: str | None,
+    dim: str | None,
+    rng: Any,
+    keep: Collection[str] | None,
+    progress: bool | None,
+) -> xr.Dataset:
     if chunked_names(model, data):
         from seqbayes.streams.lazy import run_lazily
 
         if progress:
             raise SeqbayesError("a lazy result has no work to show yet; compute it under Dask's own progress bar")
-        return run_lazily(model, data, method, series, dim, seed_from(rng), keep)
+        return run_lazily(make_runner, model, data, method, series, dim, seed_from(rng), keep)
 
     observations = Observations(model, data, dim, series)
     require_room(model, observations.schema, method, observations.rows, keep)
-    runner = Runner(model, observations.schema, method, seed_from(rng))
+    runner = make_runner(model, observations.schema, method, seed_from(rng))
     keep = what_to_keep(keep, runner.model.size)
     out = Report(runner.model, observations.rows, keep, method.health)
     check_names(fields(runner.model, out, keep), [*observations.grid, series])

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,20 @@ class Track:
     belief: Any = None
 
 
+@dataclass(slots=True)
+class Slicer:
+    """Cuts rows into slices that each take a moment, however long a row takes."""
+
+    size: int
+
+    def __call__(self, indices: Indices) -> Iterator[Indices]:
+        while len(indices):
+            rows, indices, began = indices[: self.size], indices[self.size :], time.perf_counter()
+            yield rows
+            rate = len(rows) / max(time.perf_counter() - began, 1e-9)
+            self.size = int(min(max(rate * _SLICE_SECONDS, 1), 8 * self.size, 2**20))
+
+
 def seed_from(rng: Any) -> int:
     """A whole number that stands for `rng=`, so that it can be recorded."""
     if isinstance(rng, int | np.integer) and rng >= 0:
@@ -66,7 +80,11 @@ class Runner:
             self.steps = method.prepare(self.model)
         self.compiled = isinstance(self.steps, Struct)
         self.spare: Any = None
-        self.slice = 256 if self.compiled and not method.random else 4
+        self.slicer = Slicer(256 if self.compiled and not method.random else 4)
+
+    def twin(self) -> "Runner":
+        """The same, for another thread."""
+        return Runner(self.model.declared, self.model.schema, self.method, self.seed)
 
     def new_track(self, table: Table, pace: Pace, labels: Iterable[Any]) -> Track:
         """`labels` key the series' random numbers; only a random method looks at them."""
@@ -83,33 +101,26 @@ class Runner:
         self, track: Track, table: Table, indices: Indices, out: Report, progress: Callable[[int], Any]
     ) -> None:
         """Filter these rows of one series. After an error, `out.index` is the row at fault."""
-        clock, done = track.clock, 0
+        clock, skipped = track.clock, 0
         if clock.kind == CALENDAR and not len(table.months):
             table.months = table.timeline.months
         if not clock.started:
             if clock.kind == CONTINUOUS and table.timeline.start is None:
-                progress(done := rows_before_start(clock, self.model, table, indices, out))
-            if done < len(indices):
-                self.begin(track, table, indices[done], out)
+                progress(skipped := rows_before_start(clock, self.model, table, indices, out))
+            if skipped == len(indices):
+                return
+            self.begin(track, table, indices[skipped], out)
         if self.compiled and self.spare is None:  # the track was begun elsewhere
             self.spare = duplicate(track.belief, None)
-        while done < len(indices):
-            rows, began = indices[done : done + self.slice], time.perf_counter()
-            track.belief = filter_rows(
-                self.steps,
-                track.belief,
-                self.spare,
-                track.rng,
-                track.spare_rng,
-                clock,
-                self.model,
-                table,
-                rows,
-                out,
-            )
-            rate = len(rows) / max(time.perf_counter() - began, 1e-9)
-            self.slice = int(min(max(rate * _SLICE_SECONDS, 1), 8 * self.slice, 2**20))
-            done += len(rows)
+        self.proceed(track, table, indices[skipped:], out, progress)
+
+    def proceed(
+        self, track: Track, table: Table, indices: Indices, out: Report, progress: Callable[[int], Any]
+    ) -> None:
+        """The same, for a series that has begun."""
+        steps, model, draws = self.steps, self.model, (track.rng, track.spare_rng)
+        for rows in self.slicer(indices):
+            track.belief = filter_rows(steps, track.belief, self.spare, *draws, track.clock, model, table, rows, out)
             progress(len(rows))
 
     def begin(self, track: Track, table: Table, index: int, out: Report) -> None:

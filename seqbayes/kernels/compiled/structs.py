@@ -1,22 +1,20 @@
 """Objects that Python and compiled code share."""
 
 import array
-import copy
 import functools
 import inspect
 import typing
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 
-from seqbayes.kernels.compiled.arrays import WORD, Matrix, Plain, Vector, assemble
+from seqbayes.kernels.compiled.arrays import WORD, Plain, assemble
 from seqbayes.kernels.compiled.foreign import OBJECT_HEADER
-from seqbayes.kernels.compiled.functions import F, builtin, compiled
-
-T = TypeVar("T")
+from seqbayes.kernels.compiled.functions import F, compiled
 
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
 
@@ -194,31 +192,11 @@ def _box(_: Any, address: Any, c: Any) -> Any:
     return struct
 
 
-def _overwrite(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    struct, (source, target) = signature.return_type, values
+def extents(context: Any, builder: Any, struct: Any, address: Any) -> Iterator[tuple[Any, Any]]:
+    """Where each field of a struct of numbers and arrays lies, and how many bytes it takes."""
     for name, kind in struct.cls._fields.items():
-        value = _get_field(context, builder, struct, source, name)
         if isinstance(kind, types.Array):
-            old = _get_field(context, builder, struct, target, name)
-            old, new = (context.make_array(kind)(context, builder, each) for each in (old, value))
-            cgutils.raw_memcpy(builder, old.data, new.data, new.nitems, new.itemsize)
+            field = context.make_array(kind)(context, builder, _get_field(context, builder, struct, address, name))
+            yield field.data, builder.mul(field.nitems, field.itemsize)
         else:
-            _set_field(context, builder, types.void(struct, kind), (target, value), name)
-    return target
-
-
-@builtin(lambda source, spare: source(source, spare), _overwrite)
-def duplicate(source: T, spare: T) -> T:
-    """A copy of `source`. Compiled code cannot allocate one, so it overwrites `spare`."""
-    return copy.deepcopy(source)
-
-
-def _flatten(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    matrix = context.make_array(signature.args[0])(context, builder, values[0])
-    return assemble(context, builder, signature.return_type, matrix.data, [matrix.nitems])
-
-
-@builtin(lambda matrix: Plain(matrix.dtype, 1)(matrix), _flatten)
-def flat(matrix: Matrix) -> Vector:
-    """The same memory as one vector, without the checks that `reshape` makes."""
-    return matrix.reshape(-1)
+            yield _pointer(builder, address, _locate(struct, name)[0]), WORD(8)

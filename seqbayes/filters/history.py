@@ -1,0 +1,94 @@
+"""What a smoother needs to know of the steps that the filter took."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, pack, unpack
+from seqbayes.kernels.vectors import assign
+from seqbayes.model.row import Row
+
+FILTERED, PREDICTED = range(2)
+
+
+class History(Struct):
+    """One series' beliefs before and after each prediction. Step k leads from node k to node k + 1."""
+
+    recording: bool
+    count: int  # of the steps so far
+    first: int  # the oldest step that is still held
+    beliefs: Matrix  # packed, two for each step
+    values: Matrix  # the model's row at each step
+    nodes: Indices  # for each row of the table, the latest node at or before it
+    leads: Vector  # and how far past that node it lies
+    horizon: int  # where the backward pass set out from
+    node: int  # and where it is
+
+    def __init__(self, rows: int = 0, belief_length: int = 0, row_length: int = 0) -> None:
+        self.recording, self.nodes, self.leads = rows > 0, np.empty(rows, np.int64), np.empty(rows)
+        self.beliefs, self.values = np.empty((0, belief_length)), np.empty((0, row_length))
+
+    def make_room(self, oldest: int, steps: int) -> None:
+        """Forget the steps before `oldest`, and be ready for `steps` more."""
+        start, stop = oldest - self.first, self.count - self.first
+        self.beliefs = _shifted(self.beliefs, 2 * start, 2 * stop, 2 * steps)
+        self.values, self.first = _shifted(self.values, start, stop, steps), oldest
+
+    @compiled
+    def depart(self, belief: Any, row: Row) -> None:
+        assign(self.values[self.count - self.first], row.values)
+        pack(belief, self.beliefs[2 * (self.count - self.first) + FILTERED])
+
+    @compiled
+    def arrive(self, belief: Any) -> None:
+        pack(belief, self.beliefs[2 * (self.count - self.first) + PREDICTED])
+        self.count += 1
+
+    @compiled
+    def recall(self, step: int, which: int, spare: Any) -> Any:
+        unpack(spare, self.beliefs[2 * (step - self.first) + which])
+        return spare
+
+    @compiled
+    def place(self, index: int, lead: float) -> None:
+        self.nodes[index], self.leads[index] = self.count, lead
+
+    @compiled
+    def set_row(self, step: int, row: Row) -> None:
+        assign(row.values, self.values[step - self.first])
+        row.serial += 1
+
+
+class ObjectHistory(History):
+    """The same for beliefs that only Python can hold."""
+
+    def __init__(self, rows: int, row_length: int) -> None:
+        super().__init__(rows, 0, row_length)
+        self.objects: list[list[Any]] = []
+
+    def make_room(self, oldest: int, steps: int) -> None:
+        self.objects = self.objects[oldest - self.first : self.count - self.first]
+        super().make_room(oldest, steps)
+
+    def depart(self, belief: Any, row: Row) -> None:
+        self.values[self.count - self.first] = row.values
+        self.objects.append([copy.deepcopy(belief)])
+
+    def arrive(self, belief: Any) -> None:
+        self.objects[-1].append(copy.deepcopy(belief))
+        self.count += 1
+
+    def recall(self, step: int, which: int, spare: Any) -> Any:
+        return copy.deepcopy(self.objects[step - self.first][which])
+
+
+def _shifted(held: Matrix, start: int, stop: int, more: int) -> Matrix:
+    """With `held[start:stop]` at its front, and at least `more` rows after that."""
+    length = stop - start + more
+    result = held if len(held) >= length else np.empty((length, held.shape[1]))
+    result[: stop - start] = held[start:stop]
+    return result
+
+
+NO_HISTORY = History()

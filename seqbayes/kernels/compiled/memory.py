@@ -1,0 +1,67 @@
+"""Copying structs and viewing arrays, in code that cannot allocate."""
+
+import copy
+from typing import Any, TypeVar
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from seqbayes.kernels.compiled.arrays import Matrix, Plain, Vector, assemble
+from seqbayes.kernels.compiled.functions import builtin
+from seqbayes.kernels.compiled.structs import Struct, extents
+
+T = TypeVar("T")
+
+
+def _overwrite(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    source, target = (extents(context, builder, signature.return_type, address) for address in values)
+    for (new, size), (old, _) in zip(source, target, strict=True):
+        cgutils.raw_memcpy(builder, old, new, size, 1)
+    return values[1]
+
+
+@builtin(lambda source, spare: source(source, spare), _overwrite)
+def duplicate(source: T, spare: T) -> T:
+    """A copy of `source`. Compiled code cannot allocate one, so it overwrites `spare`."""
+    return copy.deepcopy(source)
+
+
+def _packing(outward: bool) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.make_array(signature.args[1])(context, builder, values[1])
+        cursor = builder.bitcast(vector.data, cgutils.voidptr_t)
+        for start, size in extents(context, builder, signature.args[0], values[0]):
+            start = builder.bitcast(start, cgutils.voidptr_t)
+            cgutils.raw_memcpy(builder, *((cursor, start) if outward else (start, cursor)), size, 1)
+            cursor = builder.gep(cursor, [size])
+        return context.get_dummy_value()
+
+    return generate
+
+
+@builtin(types.void, _packing(outward=True))
+def pack(struct: Any, vector: Vector) -> None:
+    """For compiled code alone: copy a struct of numbers and arrays into a vector of its `packed_length`."""
+    raise NotImplementedError
+
+
+@builtin(types.void, _packing(outward=False))
+def unpack(struct: Any, vector: Vector) -> None:
+    """For compiled code alone: overwrite a struct with one that was packed."""
+    raise NotImplementedError
+
+
+def packed_length(struct: Struct) -> int:
+    return sum(np.size(getattr(struct, name)) for name in struct._fields)
+
+
+def _flatten(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    matrix = context.make_array(signature.args[0])(context, builder, values[0])
+    return assemble(context, builder, signature.return_type, matrix.data, [matrix.nitems])
+
+
+@builtin(lambda matrix: Plain(matrix.dtype, 1)(matrix), _flatten)
+def flat(matrix: Matrix) -> Vector:
+    """The same memory as one vector, without the checks that `reshape` makes."""
+    return matrix.reshape(-1)
