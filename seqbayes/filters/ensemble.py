@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqbayes.filters.ensemble_smoother import regress_backward
 from seqbayes.filters.gating import screen
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Forecaster, Report
@@ -85,6 +86,13 @@ class EnsembleFilter(Filter):
         out.write_sample(model.space.natural(belief.members), weights, self.members / (self.members - 1))
         if out.observed:
             out.health(nis=belief.nis, steps=belief.steps)
+
+    def backward(
+        self, filtered: Ensemble, predicted: Ensemble, smoothed: Ensemble, model: BoundModel, row: Row, rng: Random
+    ) -> Ensemble:
+        return smoothed._replace(
+            members=regress_backward(filtered.members, predicted.members, smoothed.members, model)
+        )
 
 
 def unrolled(members: Matrix, model: BoundModel) -> Matrix:

@@ -1,14 +1,15 @@
 """The particle filter: sampling, importance weighting and resampling, each posterior the next prior."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from seqbayes.errors import DataError, ModelError
+from seqbayes.filters.backward_simulation import simulate_backward
 from seqbayes.filters.gating import PATIENCE, screen
 from seqbayes.filters.kernel_density import KernelDensity
+from seqbayes.filters.particles import Particles
 from seqbayes.filters.protocol import Filter, require_choice, require_count
 from seqbayes.filters.report import Report
 from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors
@@ -25,7 +26,7 @@ from seqbayes.kernels.compiled import (
 )
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import SCHEMES, draw_ancestors
-from seqbayes.kernels.vectors import EXP, Ufunc, assign, fill
+from seqbayes.kernels.vectors import EXP, Ufunc, assign
 from seqbayes.kernels.weights import effective_size, normalise
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
@@ -69,20 +70,6 @@ class ParticleFilter(Filter):
         return {"the particles collapsed onto a few (see `ess`; look for outliers, or use more)": collapsed}
 
 
-class Particles(Struct):
-    points: Matrix  # unknowns × particles
-    log_weights: Vector  # normalised
-    weights: Vector
-    ess: float
-    untouched: bool  # still the prior's own draws
-    streaks: Vector  # for each sensor, how many times running its gate has rejected it
-
-    def __init__(self, points: Matrix, sensors: int) -> None:
-        count, self.streaks = points.shape[1], np.zeros(sensors)
-        self.points, self.ess, self.untouched = points, count, True
-        self.log_weights, self.weights = np.full(count, -math.log(count)), np.full(count, 1 / count)
-
-
 class ParticleSteps(Struct):
     transition: Sampler
     sensors: tuple[Sampler, ...]
@@ -120,6 +107,7 @@ class ParticleSteps(Struct):
 
     @compiled
     def predict(self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random) -> Particles:
+        belief.begin_generation()
         self.resample_if_thin(belief, rng)
         points, transition = belief.points, self.transition
         if self.rescues:
@@ -173,6 +161,19 @@ class ParticleSteps(Struct):
         self.ancestry, belief.untouched = np.inf, False
 
     @compiled
+    def backward(
+        self,
+        filtered: Particles,
+        predicted: Particles,
+        smoothed: Particles,
+        model: BoundModel,
+        row: Row,
+        rng: Random,
+    ) -> Particles:
+        self.simulate_backward(filtered, predicted, smoothed, rng)
+        return smoothed
+
+    @compiled
     def reweigh(self, belief: Particles) -> None:
         if normalise(belief.log_weights, belief.weights, self.exp) == -np.inf:
             self.transition.give_up()
@@ -189,10 +190,15 @@ class ParticleSteps(Struct):
                 assign(self.uniforms, values)
                 for p in range(count):
                     values[p] = self.uniforms[self.ancestors[p]]
-        fill(belief.weights, 1 / count)
-        fill(belief.log_weights, -math.log(count))
-        belief.ess = count
+        belief.inherit_parents(self.ancestors)
+        belief.equalise()
         return True
+
+    @interpreted
+    def simulate_backward(
+        self, filtered: Particles, predicted: Particles, smoothed: Particles, rng: Random
+    ) -> None:
+        simulate_backward(filtered, predicted, smoothed, self.model, rng)
 
     @interpreted
     def apply_gates(self, belief: Particles, y: Vector) -> None:
@@ -224,6 +230,7 @@ class ParticleSteps(Struct):
             else:  # Beyond the cloud's edge only its Gaussian reaches. That is a guess, so `ess` stays low.
                 sample = rescue.from_kernels(belief.points, 1.0) or sample
         belief.points[:], belief.log_weights[:] = sample.points, sample.log_weights
+        belief.parents[:] = belief.parents[sample.ancestors]
         return normalise(belief.log_weights, belief.weights, self.exp)
 
     @interpreted

@@ -59,7 +59,9 @@ class Filter:
         """Describe what the sensors should see; by default, by passing what `report` says through them."""
         self.report(belief, model, Forecaster(model, out))  # type: ignore[arg-type]
 
-    def backward(self, filtered: Any, predicted: Any, smoothed: Any, model: BoundModel, row: Row, rng: Random) -> Any:
+    def backward(
+        self, filtered: Any, predicted: Any, smoothed: Any, model: BoundModel, row: Row, rng: Random
+    ) -> Any:
         """Optional, for `smooth`: the belief before a step, given later observations too.
 
         `predict` made `predicted` from `filtered` at this `row`, and `smoothed` is what has become of `predicted`.

@@ -66,7 +66,9 @@ def run_lazily(
     if "members" in keep and not count_points(method):
         raise ModelError("keep='members' needs a method that has members, such as ParticleFilter")
     one_column = all(len(sizes) == 1 for each, sizes in chunks.items() if each != rows.dim)
-    job = Job(make_runner, model, method, dim, series, seed, keep, schema, paces, rows.series_count == 1, one_column)
+    job = Job(
+        make_runner, model, method, dim, series, seed, keep, schema, paces, rows.series_count == 1, one_column
+    )
     examples = list(fields(runner.model, job.report(runner.model, 1), keep))
     check_names(iter(examples), [*rows.grid, series])
 

@@ -17,7 +17,6 @@ from seqbayes.streams.results import check_names, fields, provenance, to_dataset
 from seqbayes.streams.runner import Runner, seed_from
 
 
-
 def run(
     model: Model,
     data: Any,

@@ -120,7 +120,9 @@ class Runner:
         """The same, for a series that has begun."""
         steps, model, draws = self.steps, self.model, (track.rng, track.spare_rng)
         for rows in self.slicer(indices):
-            track.belief = filter_rows(steps, track.belief, self.spare, *draws, track.clock, model, table, rows, out)
+            track.belief = filter_rows(
+                steps, track.belief, self.spare, *draws, track.clock, model, table, rows, out
+            )
             progress(len(rows))
 
     def begin(self, track: Track, table: Table, index: int, out: Report) -> None:
