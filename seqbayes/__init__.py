@@ -11,6 +11,7 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.filters.transforms import kalman_transform, unscented_transform
 from seqbayes.filters.unscented import UnscentedKalmanFilter
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
+from seqbayes.inference.fit import Fit, fit
 from seqbayes.inference.inversion import Inversion
 from seqbayes.inference.invert import invert
 from seqbayes.inference.sample import sample
@@ -30,6 +31,7 @@ __all__ = [
     "DataError",
     "EnsembleKalmanInversion",
     "Filter",
+    "Fit",
     "Gaussian",
     "Inversion",
     "KalmanFilter",
@@ -51,6 +53,7 @@ __all__ = [
     "Variable",
     "__version__",
     "compare",
+    "fit",
     "invert",
     "kalman_transform",
     "models",

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from seqbayes.errors import ModelError
+from seqbayes.errors import ModelError, SeqbayesError
+from seqbayes.filters.protocol import Filter
+from seqbayes.inference.chains import sample_by_chains
 from seqbayes.inference.posterior import Posterior
 from seqbayes.inference.problem import StaticProblem
 from seqbayes.kernels.compiled import Matrix, Vector
@@ -28,33 +30,44 @@ _FEWEST_POINTS = 2000  # a smaller population misses modes, so fewer draws than 
 def sample(
     model: Model,
     data: Any,
+    method: Filter | None = None,
     *,
     draws: int = 1000,
     chains: int = 4,
-    max_sweeps: int = 50,
+    burn_in: int | None = None,
+    max_sweeps: int | None = None,
     series: str | None = None,
     dim: str | None = "time",
     rng: Any = None,
     keep: Collection[str] | None = None,
     progress: bool | None = None,
 ) -> xr.DataTree:
-    """Draw from the posterior of the parameters and the starting state, and find the evidence, by tempered SIR.
+    """Draw from the posterior of the parameters, which all series share.
 
-    The model's transition, if any, has no noise. All series share the parameters, and each has its own start.
+    With a method, Markov chains run on the likelihood that it gives. Without one the transition, if any, must
+    have no noise; tempered SIR then draws each series' starting state too, and finds the evidence.
 
     Args:
         draws: In each chain.
-        chains: Groups of one population, cut so that relatives stay together.
-        max_sweeps: The most Metropolis moves of each point in one stage.
+        chains: Without a method, groups of one population, cut so that relatives stay together.
+        burn_in: With a method, the steps of each chain that tune the proposals and are dropped.
+        max_sweeps: Without one, the most Metropolis moves of each point in one stage; by default 50.
         keep: From "sd", "covariance" and "quantiles", for the summary.
 
     Returns:
         `posterior`, the draws over `(chain, draw)`; `summary`, in the layout of one row of `run`, whose
-        `log_likelihood` is the log evidence; and `history`, the stages.
+        `log_likelihood` is the log evidence; and `history`, the stages or the chains' log densities.
     """
     check_count("draws", draws, least=1)
     check_count("chains", chains, least=1)
     observations, seed = Observations(model, data, dim, series), seed_from(rng)
+    if method is None and burn_in is not None:
+        raise SeqbayesError("burn_in= is for Markov chains, which sample runs only when it is given a method")
+    if method is not None and max_sweeps is not None:
+        raise SeqbayesError("max_sweeps= is for tempered SIR, which sample runs only when it is given no method")
+    if method is not None:
+        return sample_by_chains(observations, method, draws, chains, burn_in, seed, keep, progress)
+    max_sweeps = 50 if max_sweeps is None else max_sweeps
     problem = StaticProblem(observations, "sample")
     posterior = Posterior(problem.model, observations, ("log_likelihood_se",), shared=True, keep=keep)
     prior = Distribution(

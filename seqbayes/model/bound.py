@@ -46,7 +46,8 @@ class BoundModel(Struct):
         """Where `gaussian`, parameters are held on an unbounded scale."""
         self.declared, self.schema, self.no_rng = model, schema, NO_RNG
         names = Names(model, schema)
-        self.observed, self.row = schema.observed_size, Row(schema.input_size, schema.observed_size)
+        self.observed = schema.observed_size
+        self.row = Row(schema.input_size, self.observed, schema.given_size)
         self.space = Space(names.unknowns, gaussian)
         functions = {name: prior for name, prior in model.priors.items() if callable(prior)}
         self.prior = Prior(self.space, self.row, functions, names.scope(states=False))

@@ -34,10 +34,11 @@ class Names:
         arguments["t"] = Argument(ROW, DEPARTURE if departing else NOW)
         if states:
             arguments |= {"dt": Argument(ROW, INTERVAL), "rng": Argument(RNG)}
-        start = FIRST_INPUT + departing * schema.input_size
-        for name, column in schema.inputs.items():
-            arguments[name] = Argument(ROW, start, column.shape, integer=column.integer, labels=column.labels)
-            start += column.size
+        for columns, copies_before in ((schema.inputs, int(departing)), (schema.given, 2)):
+            start = FIRST_INPUT + copies_before * schema.input_size
+            for name, column in columns.items():
+                arguments[name] = Argument(ROW, start, column.shape, integer=column.integer, labels=column.labels)
+                start += column.size
         moving = sum(unknown.prior.size for unknown in self.unknowns if unknown.moves)
         return Scope(arguments, self.probe, moving, model.observed, schema.available)
 
@@ -49,8 +50,9 @@ class Names:
             self.unknowns.append(Unknown(name, self.model.variables[name], self._sized(prior), start, moves))
         points = np.concatenate([np.empty((0, 2)), *map(_typical, self.unknowns)])
         inputs = [column.example for column in self.schema.inputs.values()]
-        times = [1.9, 0.6, 1.3]
-        self.probe = Probe(points, np.concatenate([times, *inputs, *inputs, np.ones(self.schema.observed_size)]))
+        given = [column.example for column in self.schema.given.values()]
+        times, observed = [1.9, 0.6, 1.3], np.ones(self.schema.observed_size)
+        self.probe = Probe(points, np.concatenate([times, *inputs, *inputs, *given, observed]))
 
     def _sized(self, prior: Distribution) -> Distribution:
         variable = self.model.variables[prior.name]

@@ -35,7 +35,7 @@ class Prior:
         for unknown in reversed(self.space.unknowns):  # parameters first
             slots = unknown.slots
             warped = self.space.warps[unknown.start] >= 0
-            points[slots] = draws[slots] if warped else self._given(unknown, points).from_normal(draws[slots])
+            points[slots] = draws[slots] if warped else self.given(unknown, points).from_normal(draws[slots])
         self.space.confine(points)
         return points
 
@@ -62,7 +62,7 @@ class Prior:
             points = np.hstack([points + axes, points - axes])
             roots = {name: 0 * root for name, root in roots.items()}
         for unknown in (unknown for unknown in unknowns if unknown.moves):
-            points[unknown.slots], roots[unknown.name] = self._given(unknown, points).moments
+            points[unknown.slots], roots[unknown.name] = self.given(unknown, points).moments
         mean, root = points.mean(axis=1), np.zeros((space.size, space.size))
         for unknown in unknowns:
             root[unknown.slots, unknown.slots] = roots[unknown.name]
@@ -71,7 +71,8 @@ class Prior:
         space.confine(mean.reshape(-1, 1))
         return mean, root
 
-    def _given(self, unknown: Unknown, points: Matrix) -> Distribution:
+    def given(self, unknown: Unknown, points: Matrix) -> Distribution:
+        """One unknown's prior, given the parameters among `points`."""
         if (function := self.dependent.get(unknown.name)) is None:
             return unknown.prior
         if np.isnan(self.row.values[function.row_slots]).any():

@@ -11,7 +11,7 @@ class Row(Struct):
     """One object, which the time loop refills for each row and each step between rows.
 
     `values` holds the time, the step's start and length, the row's inputs, the inputs held from earlier rows,
-    and room for the observations.
+    the parameters that `fit` and `sample` give, and room for the observations.
     """
 
     values: Vector
@@ -23,9 +23,13 @@ class Row(Struct):
     failed: int  # the most points at which a function failed in this row
     complaint: str = ""  # about the latest such point
 
-    def __init__(self, inputs: int, observed: int) -> None:
-        self.inputs, self.values = inputs, np.zeros(FIRST_INPUT + 2 * inputs + observed)
+    def __init__(self, inputs: int, observed: int, given: int = 0) -> None:
+        self.inputs, self.values = inputs, np.zeros(FIRST_INPUT + 2 * inputs + given + observed)
         self.y, self.nothing = np.full((2, observed), np.nan)
+
+    def give(self, parameters: Vector) -> None:
+        start = FIRST_INPUT + 2 * self.inputs
+        self.values[start : start + len(parameters)] = parameters
 
     @property
     def t(self) -> float:

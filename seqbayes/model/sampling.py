@@ -195,10 +195,7 @@ class Sampler(Conditional):
                 total[p] += constant - math.log(spread) - (df + 1) / 2 * math.log1p(distance**2 / df)
             else:
                 if spread != setting:
-                    setting, constant = (
-                        spread,
-                        math.lgamma(y + spread) - math.lgamma(spread) - math.lgamma(y + 1),
-                    )
+                    setting, constant = spread, _log_rising(spread, y) - math.lgamma(y + 1)
                 odds = y * math.log(mean / (mean + spread)) if y > 0 else 0.0
                 total[p] += constant + odds - spread * math.log1p(mean / spread)
 
@@ -213,7 +210,15 @@ class Sampler(Conditional):
 @compiled
 def student_constant(df: float) -> float:
     """The log density of Student's t at zero."""
-    return math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - 0.5 * math.log(df * math.pi)
+    return _log_rising(df / 2, 0.5) - 0.5 * math.log(df * math.pi)
+
+
+@compiled
+def _log_rising(x: float, rise: float) -> float:
+    """log Γ(x + rise) − log Γ(x). For large x that difference is mostly rounding, which a fit would climb."""
+    if x < 1e3:
+        return math.lgamma(x + rise) - math.lgamma(x)
+    return (x + rise - 0.5) * math.log1p(rise / x) + rise * (math.log(x) - 1 - 1 / (12 * x * (x + rise)))
 
 
 @compiled

@@ -33,6 +33,7 @@ class Schema:
     inputs: dict[str, Column] = field(default_factory=dict)
     sizes: Mapping[Hashable, int] = field(default_factory=dict)
     available: tuple[Hashable, ...] = ()  # all that could be an input, for messages
+    given: dict[str, Column] = field(default_factory=dict)  # parameters whose values are set between runs
 
     @property
     def observed_size(self) -> int:
@@ -41,3 +42,7 @@ class Schema:
     @property
     def input_size(self) -> int:
         return sum(column.size for column in self.inputs.values())
+
+    @property
+    def given_size(self) -> int:
+        return sum(column.size for column in self.given.values())

@@ -4,7 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from seqbayes.montecarlo.plain import Estimate, markov_mean
 _LARGEST_R_HAT = 1.05
 _FEWEST_EFFECTIVE = 100
 _TRIES_TO_START = 100
+_TAILS = 5  # degrees of freedom
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,21 +100,59 @@ def adaptive_metropolis(
 
 
 def run_chains(
-    function: Function, name: str, start: Any, draws: int, chains: int, burn_in: int, cov: Any, rng: Seed
+    function: Function,
+    name: str,
+    start: Any,
+    draws: int,
+    chains: int,
+    burn_in: int,
+    cov: Any,
+    rng: Seed,
+    *,
+    leaps: bool = False,
+    thinning: int = 1,
 ) -> Chains:
+    """With `leaps`, two steps in three propose afresh from a fit to the burn-in, which suits a rounded target."""
     check_count("draws", draws, least=FEWEST_DRAWS)
     check_count("chains", chains, least=1)
     check_count("burn_in", burn_in, least=0)
     walkers = _Walkers(function, name, start, chains, generator(rng))
-    root = _burn_in(walkers, _first_root(cov, walkers.points), burn_in)
+    root, history = _burn_in(walkers, _first_root(cov, walkers.points), burn_in)
+    fitted = _Student.fit(history[..., burn_in // 4 :]) if leaps else None
 
-    # The proposal is now fixed, so these are true Markov chains.
+    # The proposals are now fixed, so these are true Markov chains.
     points, log_density = np.empty((*walkers.points.shape, draws)), np.empty((chains, draws))
     moves = 0
-    for draw in range(draws):
-        moves += walkers.advance(root)
-        points[..., draw], log_density[:, draw] = walkers.points, walkers.log_density
-    return Chains(points.reshape(*walkers.shape, chains, draws), log_density, moves / (chains * draws))
+    for step in range(draws * thinning):
+        moves += walkers.leap(fitted) if fitted and step % 3 else walkers.advance(root)
+        points[..., step // thinning], log_density[:, step // thinning] = walkers.points, walkers.log_density
+    return Chains(points.reshape(*walkers.shape, chains, draws), log_density, moves / (chains * draws * thinning))
+
+
+class _Student(NamedTuple):
+    """A proposal that ignores where a chain stands. Its heavy tails keep a chain from sticking in the target's."""
+
+    centre: Matrix
+    root: Matrix
+    whitener: Matrix
+
+    @classmethod
+    def fit(cls, history: Array) -> "_Student | None":
+        """`None` if the chains have moved too little to span the space."""
+        if np.count_nonzero(np.diff(history).any(axis=0)) < 5 * len(history):
+            return None
+        points = history.reshape(len(history), -1)
+        centre = points.mean(axis=1, keepdims=True)
+        root = np.linalg.qr((points - centre).T / math.sqrt(points.shape[1]), mode="r").T
+        return cls(centre, root, np.linalg.inv(root))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Matrix:
+        stretch = np.sqrt(_TAILS / rng.chisquare(_TAILS, count))
+        return self.centre + self.root @ rng.standard_normal((len(self.root), count)) * stretch
+
+    def log_density(self, points: Matrix) -> Vector:
+        squares = ((self.whitener @ (points - self.centre)) ** 2).sum(axis=0)
+        return -(_TAILS + len(points)) / 2 * np.log1p(squares / _TAILS)
 
 
 class _Walkers:
@@ -134,9 +173,15 @@ class _Walkers:
 
     def advance(self, root: Matrix) -> int:
         """One Metropolis step of every chain, and how many moved."""
-        proposed = self.points + root @ self.rng.standard_normal(self.points.shape)
+        return self._offer(self.points + root @ self.rng.standard_normal(self.points.shape), 0.0)
+
+    def leap(self, proposal: _Student) -> int:
+        proposed = proposal.draw(self.chains, self.rng)
+        return self._offer(proposed, proposal.log_density(self.points) - proposal.log_density(proposed))
+
+    def _offer(self, proposed: Matrix, correction: Any) -> int:
         log_density = self._evaluate(proposed)
-        moved = accepted(log_density - self.log_density, self.rng)
+        moved = accepted(log_density - self.log_density + correction, self.rng)
         self._move(moved, proposed, log_density)
         return int(np.count_nonzero(moved))
 
@@ -148,8 +193,8 @@ class _Walkers:
         self.log_density = np.where(which, log_density, self.log_density)
 
 
-def _burn_in(walkers: _Walkers, root: Matrix, steps: int) -> Matrix:
-    """Learn the proposal's root: its shape at the end of each window, and its size at every step."""
+def _burn_in(walkers: _Walkers, root: Matrix, steps: int) -> tuple[Matrix, Array]:
+    """The proposal's root and the path. Its shape is learnt at the end of each window, its size at every step."""
     size, chains = walkers.points.shape
     efficient = 2.38 / math.sqrt(size)  # the best scale on a Gaussian target ...
     best_rate = 0.234 + 0.207 / size  # ... and about the acceptance rate that it has there
@@ -168,7 +213,7 @@ def _burn_in(walkers: _Walkers, root: Matrix, steps: int) -> Matrix:
         if step == window_end and step < 0.85 * steps:
             root = _learnt_root(history[..., step // 2 : step + 1], scale / efficient * root)
             scale, window_start, window_end = efficient, step, step + max(20, step // 8)
-    return scale * root
+    return scale * root, history
 
 
 def _learnt_root(recent: Array, old_root: Matrix) -> Matrix:

@@ -82,7 +82,7 @@ def filter_legs(
     """Returns a warning for each reason to doubt the result. Series go on from `tracks`, and are left there."""
     runners = [runner]
     if threads and _worth_threads(runner, legs, out):
-        runners += [runner.twin() for _ in range(min(_cores(), len(legs)) - 1)]
+        runners += [runner.twin() for _ in range(min(cores(), len(legs)) - 1)]
     abandoned = threading.Event()
 
     with progress_bar(sum(len(leg.rows) for leg in legs), progress) as show:
@@ -165,7 +165,7 @@ def _worth_threads(runner: Runner, legs: list[Leg], out: Report) -> bool:
     return not in_python and work >= max(_WORK_FOR_A_THREAD, _WORK_IN_A_SERIES * len(legs))
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
