@@ -49,6 +49,7 @@ class StaticProblem:
         self._out = Report(bound, 0, (), ())
         self._out.log_likelihoods, self._out.failures = np.zeros((2, observations.rows))
         self._out.means = self._out.sds = np.empty((observations.rows, 0))
+        self._out.rejections = np.zeros(observations.rows, bool)
 
         self.free = _free_slots(bound)
         self.size, self._starts = len(self.free), int(np.count_nonzero(self.free < bound.space.states))
