@@ -1,5 +1,7 @@
 """Small models and data, and the methods to put them to."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,8 +11,15 @@ import seqbayes as sb
 
 KALMAN, UNSCENTED = sb.KalmanFilter(), sb.UnscentedKalmanFilter()
 ENSEMBLE, PARTICLES = sb.EnsembleKalmanInversion(400), sb.ParticleFilter(40_000)
-ALL = (KALMAN, UNSCENTED, ENSEMBLE, PARTICLES)
+
+# A new method joins the tests by joining one of the first two groups.
+GAUSSIAN = (KALMAN, UNSCENTED)
+ENSEMBLES = (ENSEMBLE,)
+KALMAN_TYPE, SAMPLING = (*GAUSSIAN, *ENSEMBLES), (*ENSEMBLES, PARTICLES)
+ALL = (*KALMAN_TYPE, PARTICLES)
 NONLINEAR = ALL[1:]
+SMALL = (*GAUSSIAN[1:], *(replace(method, members=20) for method in ENSEMBLES), sb.ParticleFilter(300))
+
 STANDARD, UNIT_NOISE = stats.norm(0, 1), sb.Gaussian(sd=1)
 
 

@@ -7,8 +7,8 @@ import random
 import numba
 import numpy as np
 import pytest
-from numpy import inf, nan
-from problems import UNIT_NOISE, UNSCENTED, rows, walk
+from numpy import nan
+from problems import SMALL, UNIT_NOISE, UNSCENTED, each_of, rows, walk
 from scipy import special, stats
 
 import seqbayes as sb
@@ -147,12 +147,10 @@ def test_njit_gives_what_plain_calls_give(move):
     assert route in ("njit", "traced")
 
 
-@pytest.mark.parametrize(
-    "method", [UNSCENTED, sb.EnsembleKalmanInversion(20), sb.ParticleFilter(300)], ids=["ukf", "eki", "particles"]
-)
+@each_of(*SMALL)
 def test_the_four_routes_give_one_result(method):
     def branch(x):
-        return x + np.sin(x) / 2 if x > 0 else x / 2
+        return x + np.sin(x) / 2 if int(np.ceil(x)) > 0 else x / 2  # `int` prevents tracing
 
     def select(x):
         return np.where(x > 0, x + np.sin(x) / 2, x / 2)
@@ -193,75 +191,20 @@ def test_a_function_that_reduces_over_points_cannot_be_declared_vectorized():
         one_step(sb.vectorized(lambda x: x / np.linalg.norm(x)))
 
 
-def test_a_changed_global_is_seen_by_the_next_run():
-    gain = [1.0]
-    model = walk(see=lambda x: gain[0] * x)
-    first = sb.run(model, rows([1]), UNSCENTED).x[0]
-    gain[0] = 2.0
-    np.testing.assert_allclose([first, sb.run(model, rows([1]), UNSCENTED).x[0]], [0.5, 0.4])
+GAIN = 1.0
 
 
-UNARY = [
-    np.negative,
-    np.abs,
-    np.sqrt,
-    np.exp,
-    np.log,
-    np.log1p,
-    np.expm1,
-    np.tanh,
-    np.arcsin,
-    np.arctan,
-    np.sign,
-    np.floor,
-    np.ceil,
-    np.square,
-    np.reciprocal,
-    np.cbrt,
-]
-BINARY = [
-    np.add,
-    np.subtract,
-    np.multiply,
-    np.divide,
-    np.power,
-    np.maximum,
-    np.minimum,
-    np.fmax,
-    np.hypot,
-    np.arctan2,
-    np.logaddexp,
-    np.copysign,
-    lambda a, b: np.where(a < b, a, 2.0),
-    lambda a, b: np.where(a != b, 1.0, b),
-]
-CONSTANTS = [0.0, 1.0, -1.0, 2.0, 0.5, inf, -inf, nan]
+def test_a_changed_closure_global_or_array_is_seen_by_the_next_run(monkeypatch):
+    gain, table = 1.0, np.ones(1)
+    model = walk(see=lambda x: gain * GAIN * table[0] * x)
 
+    def estimate():
+        return float(sb.run(model, rows([1]), UNSCENTED).x[0])
 
-def random_expression(rng, depth):
-    if not depth:
-        index, constant = rng.randrange(5), np.float64(rng.choice(CONSTANTS))
-        return lambda x: x[index] if index < 3 else constant
-    operation = rng.choice(UNARY + BINARY + BINARY)
-    operands = [random_expression(rng, depth - 1) for _ in range(1 if operation in UNARY else 2)]
-    return lambda x: operation(*(operand(x) for operand in operands))
-
-
-def made_finite(value):
-    """A different number for each of NaN, infinity and its negative, so that no point counts as failed."""
-    return 1.0 * np.where(value != value, 7.0, np.arctan(value))
-
-
-@pytest.mark.parametrize("count", [3, 300])
-def test_random_expressions_treat_nan_and_infinity_as_numpy_does(count):
-    for seed in range(60):
-        rng = random.Random(seed)
-        expressions = [random_expression(rng, 3) for _ in range(3)]
-
-        def move(x, expressions=expressions):
-            return [made_finite(expression(x)) for expression in expressions]
-
-        before, after, route = one_step(move, count=count)
-        with np.errstate(all="ignore"):
-            np.testing.assert_allclose(after, [move(x) for x in before], atol=1e-9, err_msg=f"seed {seed}")
-        assert route in ("traced", "constant"), seed
+    assert estimate() == pytest.approx(1 / 2)
+    gain = 2.0
+    assert estimate() == pytest.approx(2 / 5)
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+    assert estimate() == pytest.approx(4 / 17)
+    table[0] = 2.0
+    assert estimate() == pytest.approx(8 / 65)

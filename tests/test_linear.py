@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy import nan
-from problems import ENSEMBLE, KALMAN, UNSCENTED, each_of
+from problems import KALMAN_TYPE, each_of
 from reference import LinearProblem, random_linear
 
 import seqbayes as sb
@@ -27,7 +27,7 @@ def assert_exact(result, exact):
         np.testing.assert_allclose(values, expected, rtol=1e-8, atol=1e-9)
 
 
-@each_of(KALMAN, UNSCENTED, ENSEMBLE)
+@each_of(*KALMAN_TYPE)
 @pytest.mark.parametrize(("states", "observed"), SIZES)
 def test_kalman_type_methods_are_exact(method, states, observed):
     problem = random_linear(states, states, observed)
@@ -57,7 +57,8 @@ def test_particles_converge_at_the_monte_carlo_rate(proposal):
         assert errors[count] < 3 * np.sqrt((1 / result.ess).mean())
     assert errors[50_000] < errors[500] / 4
     assert (abs(result.x_sd / exact.sds - 1) < 5 / np.sqrt(result.ess)).all()
-    assert result.log_likelihood.sum() == pytest.approx(exact.log_likelihoods.sum(), abs=0.2)
+    standard_error = float(np.sqrt((1 / result.ess).sum()))
+    assert result.log_likelihood.sum() == pytest.approx(exact.log_likelihoods.sum(), abs=4 * standard_error)
 
 
 def test_guided_particles_follow_a_sensor_far_sharper_than_the_prediction():
@@ -121,7 +122,7 @@ def hard_cases():
 HARD = dict(hard_cases())
 
 
-@each_of(KALMAN, UNSCENTED, ENSEMBLE)
+@each_of(*KALMAN_TYPE)
 @pytest.mark.parametrize("case", HARD)
 def test_ill_conditioned_problems_match_exact_arithmetic(method, case):
     problem = HARD[case]

@@ -5,12 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy import inf, nan
-from problems import KALMAN, STANDARD, UNIT_NOISE, UNSCENTED, each_of, rows, same, walk
+from problems import KALMAN, SMALL, STANDARD, UNIT_NOISE, each_of, rows, same, walk
 from scipy import stats
 
 import seqbayes as sb
 
-SMALL = (UNSCENTED, sb.EnsembleKalmanInversion(20), sb.ParticleFilter(200))
 DATA = rows([0.1, 0.2, 0.3, 0.4], [70, 71, 72, 73], z=[0.0] * 4, width=[1, 1, -1, 1], boat=["ada"] * 4)
 
 

@@ -1,15 +1,20 @@
 """What a model can say: noises, priors, inputs, bounds and angles."""
 
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
 from numpy import nan
 from problems import (
     ALL,
-    ENSEMBLE,
+    ENSEMBLES,
     KALMAN,
+    KALMAN_TYPE,
     NONLINEAR,
     PARTICLES,
+    SAMPLING,
     STANDARD,
     UNIT_NOISE,
     UNSCENTED,
@@ -21,7 +26,7 @@ from problems import (
     tolerance,
     walk,
 )
-from reference import kalman_filter
+from reference import kalman_filter, random_linear
 from scipy import stats
 
 import seqbayes as sb
@@ -82,7 +87,7 @@ def test_each_noise_can_drive_a_transition(method, name):
     noise, law = NOISES[name]
     model = sb.Model({"x": 20.0}, {}, sb.Transition(same, noise), [sb.Sensor("y", same, UNIT_NOISE)])
     result = sb.run(model, rows([nan, nan]), method, rng=0).isel(time=1)
-    limit = 5 / np.sqrt(400) if method is ENSEMBLE else 0.05
+    limit = 5 / np.sqrt(400) if method in ENSEMBLES else 0.05
     assert result.x == pytest.approx(law(20.0).mean(), abs=limit * law(20.0).std())
     assert result.x_sd == pytest.approx(law(20.0).std(), rel=limit)
 
@@ -107,12 +112,12 @@ def test_a_sensor_may_give_its_own_likelihood_to_particles_alone():
     method = sb.ParticleFilter(2000)
     mean, variance, _ = by_quadrature(STANDARD, stats.laplace, [1.5])
     assert_normal(sb.run(model, rows([1.5]), method, rng=0), method, mean, variance)
-    for method in (KALMAN, UNSCENTED, ENSEMBLE):
+    for method in KALMAN_TYPE:
         with pytest.raises(sb.ModelError, match="ParticleFilter"):
             sb.run(model, rows([1.5]), method)
 
 
-@each_of(KALMAN, UNSCENTED, ENSEMBLE)
+@each_of(*KALMAN_TYPE)
 def test_kalman_type_methods_refuse_an_unknown_that_only_a_noise_reads(method):
     model = walk(noise=sb.Gaussian(sd="width"), parameters={"width": stats.lognorm(1)})
     with pytest.raises(sb.ModelError, match=r"width.*ParticleFilter"):
@@ -191,7 +196,7 @@ def test_a_sensor_without_its_input_is_missing_with_one_warning(method):
     assert_normal(result.isel(time=-1), method, 2 / 3, 1 / 3)
 
 
-@each_of(KALMAN, UNSCENTED, ENSEMBLE)
+@each_of(*KALMAN_TYPE)
 def test_an_input_may_be_text(method):
     noise = sb.Gaussian(sd=lambda quality: {"good": 1, "poor": 2}[quality])
     model = walk(see=lambda x, quality: x if quality == "good" else x + 1, noise=noise)
@@ -205,7 +210,7 @@ def test_a_default_argument_stands_only_where_the_name_is_unknown():
     assert sb.run(model, rows([7], bias=[1]), KALMAN).x[0] == pytest.approx(3)
 
 
-@each_of(ENSEMBLE, PARTICLES)
+@each_of(*SAMPLING)
 def test_a_simulator_may_draw_its_own_noise(method):
     model = walk(sb.vectorized(lambda x, rng: x + rng.normal(size=x.shape)))
     result = sb.run(model, rows([nan, 1]), method, rng=0).isel(time=-1)
@@ -255,8 +260,33 @@ def test_an_array_variable_carries_its_dimensions_and_units(method):
     assert_normal(result, method, y / 2, 0.5)
 
 
-@each_of(KALMAN)
-def test_the_datas_labels_are_matched_to_a_variables(method):
+def test_labels_in_another_order_than_a_variables_are_refused():
     model = walk(prior=sb.Variable(stats.norm([0, 100], 1), coords={"site": ["a", "b"]}), q=np.eye(2))
     data = xr.Dataset({"y": (("time", "site"), [[102.0, 2]])}, {"time": [0], "site": ["b", "a"]})
-    print(sb.run(model, data, method).x)
+    with pytest.raises(sb.DataError, match=r"site.*'b' 'a'.*'a' 'b'"):
+        sb.run(model, data, KALMAN)
+
+
+@each_of(*ALL)
+def test_a_model_and_a_method_survive_pickling(method):
+    problem = random_linear(0, rows=3)
+    model = replace(problem.model, parameters={"unused": stats.norm(1, 2)})
+    expected = sb.run(model, problem.data, method, rng=0)
+    model, method = pickle.loads(pickle.dumps((model, method)))
+    assert sb.run(model, problem.data, method, rng=0).identical(expected)
+
+
+def test_a_model_and_a_method_show_what_was_written():
+    model = walk(prior=sb.Variable(stats.gamma(2, scale=3), units="m"), q=np.eye(9), parameters={"gain": 0.5})
+    assert repr(model).splitlines() == [
+        "<seqbayes.Model>",
+        "  state:",
+        "    x: Variable(prior=gamma(2, scale=3), units='m')",
+        "  parameters:",
+        "    gain: 0.5",
+        "  transition:",
+        "    Transition(function=same(x), noise=Gaussian(cov=<array of shape (9, 9)>))",
+        "  sensors:",
+        "    Sensor(names=['y'], function=same(x), noise=Gaussian(sd=1))",
+    ]
+    assert repr(sb.UnscentedKalmanFilter(iterations=1)) == "UnscentedKalmanFilter(spread='cubature', iterations=1)"

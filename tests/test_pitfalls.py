@@ -5,11 +5,11 @@ import pytest
 from numpy import nan
 from problems import (
     ALL,
-    ENSEMBLE,
-    KALMAN,
+    GAUSSIAN,
+    KALMAN_TYPE,
     NONLINEAR,
     PARTICLES,
-    UNSCENTED,
+    SAMPLING,
     assert_normal,
     each_of,
     rows,
@@ -47,7 +47,7 @@ def test_a_prediction_that_changes_nothing_keeps_a_full_covariance(method):
     np.testing.assert_allclose(last(problem.model, problem.data, method).covariance, P, rtol=tolerance(method))
 
 
-@each_of(KALMAN, UNSCENTED, ENSEMBLE)
+@each_of(*KALMAN_TYPE)
 def test_an_exact_sensor_leaves_no_variance(method):
     result = sb.run(walk(q=1, noise=sb.Gaussian(sd=0)), rows([2, nan]), method, rng=0)
     np.testing.assert_allclose([result.x, result.x_sd], [[2, 2], [0, 1]], atol=1e-5)
@@ -135,7 +135,7 @@ def test_a_rate_stays_positive(method):
         assert_normal(result.isel(time=-1), method, 2 / 103, 2 / 103**2)
 
 
-@pytest.mark.parametrize("kind", [sb.EnsembleKalmanInversion, sb.ParticleFilter])
+@pytest.mark.parametrize("kind", [type(method) for method in SAMPLING])
 @pytest.mark.parametrize("declare", [same, sb.vectorized])
 def test_members_are_not_taken_for_components(kind, declare):
     A = np.array([[1.0, 2, 0], [0, 1, 3], [-1, 0, 1]])
@@ -158,7 +158,7 @@ def failing(count):
     return see
 
 
-@each_of(ENSEMBLE, PARTICLES)
+@each_of(*SAMPLING)
 def test_a_few_failed_members_are_counted(method):
     with pytest.warns(sb.SeqbayesWarning, match="sensor of y"):
         result = last(walk(see=failing(1)), rows([-1]), method)
@@ -177,13 +177,13 @@ def test_mostly_failed_members_are_an_error(method, count):
 def test_an_upper_bound_mirrors_a_lower_one(method):
     above = last(static(sb.Variable(stats.norm(1, 1), bounds=(0, None))), rows([0.2, 0.4]), method)
     below = last(static(sb.Variable(stats.norm(-1, 1), bounds=(None, 0))), rows([-0.2, -0.4]), method)
-    limit = 1e-6 if method is UNSCENTED else 0.03
+    limit = 1e-6 if method in GAUSSIAN else 0.03
     np.testing.assert_allclose([below.x, below.x_sd], [-above.x, above.x_sd], atol=limit)
     exact = stats.truncnorm(-1.6 / np.sqrt(3), np.inf, 1.6 / 3, 1 / np.sqrt(3))
     assert above.x == pytest.approx(exact.mean(), abs=exact.std() * (0.05 if method is PARTICLES else 0.25))
 
 
-@each_of(KALMAN, UNSCENTED, sb.EnsembleKalmanInversion(), sb.ParticleFilter())
+@each_of(*(type(method)() for method in ALL))
 def test_a_vague_prior_does_not_collapse_the_defaults(method):
     result = last(walk(prior=stats.norm(0, 1e4)), rows([1]), method)
     assert_normal(result, method, 1e8 / (1e8 + 1), 1e8 / (1e8 + 1))

@@ -7,7 +7,18 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy import nan
-from problems import ALL, ENSEMBLE, KALMAN, PARTICLES, STANDARD, UNIT_NOISE, each_of, rows, tolerance, walk
+from problems import (
+    ALL,
+    ENSEMBLES,
+    KALMAN,
+    SAMPLING,
+    STANDARD,
+    UNIT_NOISE,
+    each_of,
+    rows,
+    tolerance,
+    walk,
+)
 from reference import random_linear
 from scipy import stats
 
@@ -48,17 +59,17 @@ def test_keeping_less_changes_no_number(method):
 @each_of(*ALL)
 def test_quantiles_are_the_posteriors(method):
     levels = sb.run(walk(), rows([1]), method, rng=0, keep=["quantiles"]).x_quantiles[0]
-    limit = 2.5 / np.sqrt(400) if method is ENSEMBLE else tolerance(method) / 2
+    limit = 2.5 / np.sqrt(400) if method in ENSEMBLES else tolerance(method) / 2
     np.testing.assert_allclose(stats.norm.cdf(levels, 0.5, np.sqrt(0.5)), levels["quantile"], atol=limit)
 
 
-@each_of(ENSEMBLE, PARTICLES)
+@each_of(*SAMPLING)
 def test_weighted_members_average_to_the_mean(method):
     result = sb.run(walk(q=1), rows([1, nan, 2]), method, rng=0, keep=["members"])
     np.testing.assert_allclose((result.x_members * result.weight).sum("member"), result.x)
 
 
-@each_of(ENSEMBLE, PARTICLES)
+@each_of(*SAMPLING)
 def test_a_recorded_seed_repeats_a_run(method):
     def run(rng):
         return sb.run(walk(see=lambda x: np.sinh(x), q=1), rows([1, 2]), method, rng=rng)

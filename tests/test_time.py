@@ -5,12 +5,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy import nan
-from problems import ALL, KALMAN, UNSCENTED, assert_normal, each_of, rows, same, walk
+from problems import ALL, KALMAN, SMALL, assert_normal, each_of, rows, same, walk
 from reference import kalman_filter
 
 import seqbayes as sb
 
-SMALL = (KALMAN, UNSCENTED, sb.EnsembleKalmanInversion(20), sb.ParticleFilter(500))
 DIFFUSING = walk(q=lambda dt: dt)
 
 
@@ -61,7 +60,7 @@ def test_a_spacing_that_fits_no_whole_number_of_steps_is_refused(time, options):
         steps_taken(time, **options)
 
 
-@each_of(*SMALL)
+@each_of(KALMAN, *SMALL)
 @pytest.mark.parametrize(
     "model",
     [walk(lambda x, t: 0.9 * x + t / 10, q=1), walk(lambda x, dt: x + dt**2 / 9, q=lambda dt: dt)],
@@ -112,7 +111,7 @@ def fleet():
     return rows(y, time, boat=rng.choice(["ada", "bo", "cy"], 24))
 
 
-@each_of(*SMALL)
+@each_of(KALMAN, *SMALL)
 def test_a_labelled_series_gets_the_same_numbers_alone_and_in_any_order(method):
     data = fleet()
     together = sb.run(DIFFUSING, data, method, series="boat", rng=0)
@@ -125,7 +124,7 @@ def test_a_labelled_series_gets_the_same_numbers_alone_and_in_any_order(method):
             xr.testing.assert_equal(other.sel(boat=boat), alone.sel(boat=boat))
 
 
-@each_of(*SMALL)
+@each_of(KALMAN, *SMALL)
 def test_series_along_dimensions_get_the_same_numbers_alone(method):
     y = np.random.default_rng(0).normal(size=(2, 6, 3))
     y[0, 2] = y[1, :, 0] = nan

@@ -10,10 +10,11 @@ from seqbayes.filters.report import Forecaster, Report
 from seqbayes.kernels.compiled import Vector
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
+from seqbayes.model.description import Described
 from seqbayes.model.row import Row
 
 
-class Filter:
+class Filter(Described):
     """A way to carry a belief about the unknowns from row to row.
 
     A belief is plain data of the filter's own choosing, which its steps may change in place. The filter owns no

@@ -132,7 +132,9 @@ class Sensor(Described):
             if name not in names:
                 raise ModelError(f"period= names {name!r}, but the sensor observes {', '.join(names)}")
             _check_period(period)
-        if self.gate is not None and not (0 < self.gate < 1 and self.log_likelihood is None):
+        if self.gate is not None and not (
+            isinstance(self.gate, Real) and 0 < self.gate < 1 and not self.log_likelihood
+        ):
             raise ModelError("gate= must be a probability such as 0.999, for a sensor with a function and a noise")
         if self.log_likelihood is None:
             _check_function_and_noise("Sensor", self.function or Linear(None), self.noise)

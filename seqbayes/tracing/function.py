@@ -21,6 +21,7 @@ from seqbayes.tracing.native import Native, with_python_errors
 from seqbayes.tracing.symbols import ROW, UNKNOWN, Graph, Symbol, Untraceable
 from seqbayes.tracing.tape import Tape
 from seqbayes.tracing.vectorized import Vectorized
+from seqbayes.tracing.watch import Watch
 
 ROUTES = ("constant", "traced", "njit", "vectorized", "point by point")
 CONSTANT, TRACED, NJIT, VECTORIZED, POINTWISE = range(len(ROUTES))
@@ -46,12 +47,11 @@ class Function(Struct):
     size: int
     shared: bool  # the same for all points, and so held in `value`
     value: Matrix  # size × 1
-    fresh: bool  # whether `value` and the tape hold what follows from `seen`
+    watch: Watch  # settled while `value` and the tape hold what follows from the row
     version: int  # counts the changes of `value`
     tape: Tape
     native: Native
     row_slots: Indices
-    seen: Vector  # the row's values when last asked
     solved: bool  # whether its values come from a solver, which compiled code knows only by address
     solver: int
     solve: int
@@ -71,12 +71,13 @@ class Function(Struct):
         self.tape, self.native, self.outputs, self.random = _NO_TAPE, _NO_NATIVE, None, False
         self.no_draws = NO_RNG.words[:0]
         self.row_slots = np.array([slot for each in arguments if each.source == ROW for slot in each.slots])
-        self.seen, self.value = np.full(len(self.row_slots), np.nan), np.empty((size, 1))
+        self.watch, self.value = Watch(self.row_slots), np.empty((size, 1))
 
     @classmethod
     def constant(cls, label: str, value: Any) -> "Function":
         self = cls(label, CONSTANT, np.size(value), [])
-        self.value, self.shared, self.fresh, self.version = np.array(value).reshape(-1, 1), True, True, 1
+        self.value, self.shared, self.version = np.array(value).reshape(-1, 1), True, 1
+        self.watch.settled = True
         return self
 
     @classmethod
@@ -140,12 +141,9 @@ class Function(Struct):
     @compiled
     def evaluate(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
         """Fill `out`, which for a shared function may be its own `value`."""
-        new_row = not self.fresh
-        for k in range(len(self.seen)):
-            if self.seen[k] != row[self.row_slots[k]]:
-                self.seen[k], new_row = row[self.row_slots[k]], True
+        new_row = self.watch.notices(row)
         if new_row or not self.shared:
-            self.fresh = False  # in case it raises
+            self.watch.settled = False  # in case it raises
             target = self.value if self.shared else out
             if len(self.no_draws) and rng.words is not self.no_draws:
                 self.draw_path(points, row, rng, target)
@@ -157,7 +155,7 @@ class Function(Struct):
                 self.tape.play(points, row, new_row, target)
             elif self.route != NJIT or not self.native.play(points, row, target):
                 self.call_python(points, row, rng, target)
-            self.fresh, self.version = True, self.version + 1
+            self.watch.settled, self.version = True, self.version + 1
         if self.shared and out is not self.value:
             for k in range(self.size):
                 fill(out[k], self.value[k, 0])

@@ -9,10 +9,13 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.extending import is_jitted
-from scipy import special
+from scipy import special, stats
+from scipy.stats.distributions import rv_frozen
 
-from seqbayes.tracing.symbols import FLOATS, SymbolArray, Untraceable, apply, is_symbolic
+from seqbayes.tracing.densities import FAMILIES, Family, frozen_for_symbols
+from seqbayes.tracing.symbols import FLOATS, Symbol, SymbolArray, Untraceable, apply, is_symbolic
 
 _LIBRARIES = {"numpy", "scipy", "pandas", "xarray", "numba", *sys.stdlib_module_names}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -53,11 +56,19 @@ def accepting_symbols(value: Any, copies: dict[int, Any] | None = None) -> Any:
     value = _unwrapped(value)
     if id(value) in _STAND_INS or id(value) in copies:
         return _STAND_INS.get(id(value)) or copies[id(value)]
+    if isinstance(value, rv_frozen):
+        return frozen_for_symbols(value)
+    if isinstance(value, MethodType):
+        return MethodType(accepting_symbols(value.__func__, copies), value.__self__)
+    if isinstance(value, partial):
+        return partial(accepting_symbols(value.func, copies), *value.args, **value.keywords)
     # A function with handlers may rely on `math` raising where NumPy gives NaN.
     if not (isinstance(value, FunctionType) and _is_users(value)) or value.__code__.co_exceptiontable:
         return value
     cells = tuple(CellType() for _ in value.__closure__ or ())
-    copy = copies[id(value)] = FunctionType(value.__code__, {}, value.__name__, value.__defaults__, cells)
+    copy = copies[id(value)] = FunctionType(
+        value.__code__, dict(_BUILTINS), value.__name__, value.__defaults__, cells
+    )
     copy.__kwdefaults__ = value.__kwdefaults__
     copy.__globals__.update({name: accepting_symbols(each, copies) for name, each in _globals(value).items()})
     for cell, original in zip(cells, value.__closure__ or (), strict=True):
@@ -123,6 +134,34 @@ def _converted_array(original: Callable[..., Any]) -> Callable[..., Any]:
     return create
 
 
+def _type_test(original: Callable[..., bool]) -> Callable[..., bool]:
+    def test(value: Any, *kinds: Any) -> bool:
+        if type(value) is Symbol:  # it may stand for a float, a whole number or a truth
+            raise Untraceable
+        return original(value, *kinds)
+
+    return test
+
+
+class _ConvertsToFloat(type):
+    """Stands in for `float`: as a conversion, as a `dtype` and in `isinstance`."""
+
+    dtype = np.dtype(float)
+
+    def __call__(cls, value: Any = 0.0) -> Any:
+        return value.astype(float) if type(value) is Symbol else float(value)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, float)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is float
+
+    __hash__ = type.__hash__
+
+
+_BUILTINS = {"isinstance": _type_test(isinstance), "float": _ConvertsToFloat("float", (), {})}
+
 _SAME_IN_NUMPY = (
     "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "hypot", "sqrt", "pow", "exp",
     "expm1", "log", "log1p", "log2", "log10", "fabs", "fmod", "copysign", "degrees", "radians", "isnan",
@@ -131,7 +170,9 @@ _UFUNCS = {name: getattr(np, name) for name in _SAME_IN_NUMPY}
 _UFUNCS |= {"erf": special.erf, "erfc": special.erfc, "lgamma": special.gammaln}
 
 _STAND_INS: dict[int, Any] = {
-    **{id(module): _Module(module) for module in (math, np)},
+    **{id(module): _Module(module) for module in (math, np, scipy, stats)},
+    **{id(family): Family(family) for family in FAMILIES},
+    id(np.isscalar): lambda value: type(value) is Symbol or np.isscalar(value),
     **{id(vars(math)[name]): _scalar_function(vars(math)[name], ufunc) for name, ufunc in _UFUNCS.items()},
     **{id(create): _blank_array(create) for create in (np.zeros, np.ones, np.eye, np.identity)},
     id(np.empty): _blank_array(np.zeros),

@@ -11,31 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from seqbayes.kernels.compiled import ufunc_loop
+from seqbayes.tracing.recipes import RECIPES, STRUCTURAL, Untraceable
 
 MOST_OPERATIONS = 60_000
 MOST_PATHS = 64
 
 UNKNOWN, ROW, WHERE = "unknown", "row", "where"
 
-# Array functions that do to an array of objects just what they do to floats. Others, such as `nan_to_num`,
-# quietly do something else, so they get floats or nothing.
-_STRUCTURAL = {
-    getattr(np, name)
-    for name in (
-        "append", "array_split", "atleast_1d", "atleast_2d", "average", "block", "broadcast_arrays",
-        "broadcast_to", "column_stack", "concatenate", "copy", "cross", "cumprod", "cumsum", "delete", "diag",
-        "diagonal", "diff", "dot", "einsum", "empty_like", "expand_dims", "flip", "full_like", "hstack", "inner",
-        "kron", "max", "mean", "min", "moveaxis", "ndim", "ones_like", "outer", "polyval", "prod", "ravel",
-        "repeat", "reshape", "roll", "shape", "size", "split", "squeeze", "stack", "sum", "swapaxes", "take",
-        "tensordot", "tile", "trace", "transpose", "tril", "triu", "vstack", "zeros_like",
-    )
-} | {np.linalg.norm}  # fmt: skip
-
 _COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal}
-
-
-class Untraceable(BaseException):
-    """Not an `Exception`, so that a function's own handlers let it pass."""
 
 
 def _refuse(*_: Any) -> NoReturn:
@@ -62,6 +45,8 @@ class Symbol:
             return apply(ufunc, *operands)
         if ufunc is np.matmul and not options:
             return _as_symbols(np.matmul(*map(_as_objects, operands)))
+        if ufunc in (np.logical_and, np.logical_or) and method == "reduce":  # `any` and `all`
+            operands, options["dtype"] = (np.frompyfunc(_true, 1, 1)(_as_objects(operands[0])),), None
         if ufunc.signature or ufunc.nout != 1 or options.get("dtype") not in (None, object):
             raise Untraceable
         if ufunc is np.add and method != "__call__":  # a sum counts booleans, where + would be `or`
@@ -71,9 +56,12 @@ class Symbol:
         return _as_symbols(getattr(_each(ufunc), method)(*map(_as_objects, operands), **options))
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
-        if function in _ARRAY_FUNCTIONS:
-            return _as_symbols(_ARRAY_FUNCTIONS[function](*arguments, **options))
-        if function not in _STRUCTURAL:
+        if function is np.where:
+            return _as_symbols(np.frompyfunc(_where, 3, 1)(*map(_as_objects, arguments)))
+        if function in RECIPES:
+            arguments = [_as_symbols(_as_objects(each)) if is_symbolic(each) else each for each in arguments]
+            return _as_symbols(RECIPES[function](*arguments, **options))
+        if function not in STRUCTURAL:
             arguments = [np.array(each, float) if is_symbolic(each) else each for each in arguments]
         return _as_symbols(np.empty(0).__array_function__(function, (np.ndarray,), arguments, options))
 
@@ -84,7 +72,13 @@ class Symbol:
             return partial(apply, ufunc, self)
         raise AttributeError(name)
 
-    __float__ = __int__ = __index__ = __complex__ = __hash__ = __reduce_ex__ = __repr__ = __round__ = _refuse
+    def astype(self, dtype: Any) -> Any:
+        return _number(self) if dtype in FLOATS else _refuse()
+
+    def __round__(self) -> Any:
+        return apply(np.rint, self)
+
+    __float__ = __int__ = __index__ = __complex__ = __hash__ = __reduce_ex__ = __repr__ = _refuse
 
 
 class SymbolArray(np.ndarray):
@@ -210,28 +204,6 @@ def _where(condition: Any, yes: Any, no: Any) -> Any:
     return _true(chosen) if all(truths) else chosen
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    a = a if a_min is None else np.maximum(a, a_min)
-    return a if a_max is None else np.minimum(a, a_max)
-
-
-def _interp(x: Any, xp: Any, fp: Any) -> Any:
-    if is_symbolic(xp) or not np.all(np.diff(xp) > 0):
-        raise Untraceable
-    result = fp[0]
-    for k in range(len(xp) - 1):
-        slope = (fp[k + 1] - fp[k]) / (xp[k + 1] - xp[k])
-        result = np.where(x < xp[k], result, slope * (x - xp[k]) + fp[k])
-    return np.where(x >= xp[-1], fp[-1], result)
-
-
-_ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.where: lambda *three: np.frompyfunc(_where, 3, 1)(*map(_as_objects, three)),
-    np.clip: _clip,
-    np.interp: _interp,
-}
-
-
 def _true(value: Any) -> Any:
     return value if getattr(value, "boolean", False) else apply(np.not_equal, value, 0.0)
 
@@ -269,17 +241,18 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     np.greater: lambda a, b: apply(np.less, b, a),
     np.greater_equal: lambda a, b: apply(np.less_equal, b, a),
     np.isnan: lambda a: a != a,
+    np.isinf: lambda a: abs(a) == np.inf,
     np.isfinite: lambda a: abs(a) < np.inf,
     np.logical_not: lambda a: a == 0.0,
     np.logical_and: lambda a, b: _where(a, _true(b), False),
     np.logical_or: lambda a, b: _where(a, True, _true(b)),
 }
 
-# Between NumPy's booleans, arithmetic is logic.
+# Between NumPy's booleans, arithmetic is logic. A sum is refused: it would count if they were in an array of floats.
 _ON_BOOLEANS: dict[Any, Any] = {
     **{same: same for same in (np.logical_and, np.logical_or, np.logical_not, np.float64, *_COMPARISONS)},
     **dict.fromkeys((np.bitwise_and, np.multiply, np.minimum), np.logical_and),
-    **dict.fromkeys((np.bitwise_or, np.add, np.maximum), np.logical_or),
+    **dict.fromkeys((np.bitwise_or, np.maximum), np.logical_or),
     np.invert: np.logical_not,
     np.bitwise_xor: np.not_equal,
 }
