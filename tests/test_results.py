@@ -92,7 +92,7 @@ def test_a_result_survives_a_file(kind, verb, tmp_path):
         result = sb.compare(model, data, {"exact": KALMAN, "particles": method}, series="boat")
     getattr(result, f"to_{kind}")(tmp_path / "result")
     loaded = xr.load_dataset(tmp_path / "result", engine={"netcdf": "netcdf4"}.get(kind, kind))
-    xr.testing.assert_identical(loaded.set_xindex("boat"), result)
+    xr.testing.assert_identical(loaded.set_xindex("boat"), result.copy())  # which is a plain Dataset
 
 
 def test_a_data_frame_is_data():
