@@ -5,6 +5,7 @@ from seqbayes.errors import DataError, ModelError, SeqbayesError, SeqbayesWarnin
 from seqbayes.evaluation import accessor as _accessor  # noqa: F401 (registers `.seqbayes`)
 from seqbayes.evaluation.compare import compare
 from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
+from seqbayes.filters.extended import ExtendedKalmanFilter
 from seqbayes.filters.kalman import KalmanFilter
 from seqbayes.filters.particle import ParticleFilter
 from seqbayes.filters.protocol import Filter
@@ -30,6 +31,7 @@ __all__ = [
     "ODE",
     "DataError",
     "EnsembleKalmanInversion",
+    "ExtendedKalmanFilter",
     "Filter",
     "Fit",
     "Gaussian",

@@ -76,7 +76,7 @@ class Conditioner(Struct):
         line = self.line
         self.passes = 1
         self.update_prediction()
-        if self.most_passes > 1 and (not line.tangent or line.conditional.part.family == STUDENT_T):
+        if self.most_passes > 1 and (not line.affine or line.conditional.part.family == STUDENT_T):
             self.iterate(mean, root, row)
 
     @compiled

@@ -40,7 +40,7 @@ class GaussianSteps(Struct):
     nis: float
     passes: int
 
-    def __init__(self, model: BoundModel, rule: SigmaRule, most_passes: int) -> None:
+    def __init__(self, model: BoundModel, rule: SigmaRule | None, most_passes: int) -> None:
         self.transition = Linearisation(model, model.transition, rule)
         self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
         self.smoother = RauchTungStriebel(self.transition)

@@ -1,36 +1,46 @@
 """The best straight line through a transition or sensor, over a Gaussian belief."""
 
+import math
+
 import numpy as np
 
+from seqbayes.filters.derivatives import Derivatives
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.unscented import SigmaRule
-from seqbayes.kernels.vectors import fill, wrap
+from seqbayes.kernels.vectors import combine, fill, wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
-from seqbayes.model.noise import GAUSSIAN, NO_NOISE, STUDENT_T
+from seqbayes.model.noise import GAUSSIAN, NEGATIVE_BINOMIAL, NO_NOISE, POISSON, STUDENT_T
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
 from seqbayes.tracing.function import NO_RNG, Function
 from seqbayes.tracing.watch import Watch
+
+_NO_RULE, _NO_DERIVATIVES = SigmaRule.__new__(SigmaRule), Derivatives.__new__(Derivatives)
 
 
 class Linearisation(Struct):
     """For unknowns `mean + root.T @ z` the function is about `value + shift + slopes.T @ z`.
 
     What that leaves out has the covariance `residuals.T @ residuals`. An affine function's slopes come from its
-    exact derivatives, and any other's from sigma points; `kernels.unscented` has the algebra.
+    exact derivatives, and any other's from sigma points; `kernels.unscented` has the algebra. Without a `rule`
+    for those, the line is the tangent at the mean.
     """
 
     conditional: Conditional
     rule: SigmaRule
-    tangent: bool
+    tangent: bool  # if so, `shift`, `bends` and `residuals` stay zero
+    affine: bool  # whether the line is the same over any belief
     watch: Watch
-    jacobian: Function
-    derivatives: Matrix
+    jacobian: Function  # if affine
+    entries: Matrix  # its values
+    derivatives: Derivatives  # if a tangent to a curve
+    gradients: Matrix  # of either, unknowns × outputs
     points: Matrix
     weights: Vector
     reaches: Vector  # the spread used along each axis
+    offsets: Vector  # of the mean from where a tangent touches
     value: Vector
     shift: Vector
     slopes: Matrix  # unknowns × outputs, like the next two
@@ -38,20 +48,23 @@ class Linearisation(Struct):
     residuals: Matrix
     no_rng: Random
 
-    def __init__(self, model: BoundModel, part: Part, rule: SigmaRule) -> None:
+    def __init__(self, model: BoundModel, part: Part, rule: SigmaRule | None) -> None:
         function, size = part.function, model.size
         additive = part.family in (NO_NOISE, GAUSSIAN, STUDENT_T) and part.spread.shared and part.df.shared
-        self.tangent = additive and not model.space.quantiles.size and bool(function.affine)
-        self.jacobian = function.jacobian(size) if self.tangent else Function.constant("unused", [])
-        self.derivatives = self.jacobian.value if self.jacobian.shared else np.empty((self.jacobian.size, 1))
-        self.rule, self.weights = rule, np.ones(1) if self.tangent else rule.weights
+        self.affine = additive and not model.space.quantiles.size and bool(function.affine)
+        self.tangent, self.rule = self.affine or rule is None, rule or _NO_RULE
+        self.weights = np.ones(1) if self.tangent else self.rule.weights
         self.conditional = Conditional(part, model.space, len(self.weights))
-        self.points, self.reaches, self.no_rng = np.empty((size, len(self.weights))), np.empty(size), NO_RNG
-        if self.tangent:  # drawn through the origin, or the nearest point that the bounds allow
+        self.points, self.no_rng = np.empty((size, len(self.weights))), NO_RNG
+        self.reaches, self.offsets = np.empty((2, size))
+        if self.affine:  # drawn through the origin, or the nearest point that the bounds allow
             self.points[:, 0] = np.clip(0.0, model.space.lower, model.space.upper)
+        self.jacobian = function.jacobian(size) if self.affine else function
+        self.derivatives = Derivatives(self.conditional) if self.tangent and not self.affine else _NO_DERIVATIVES
+        self.entries = np.empty((part.size * size * self.affine, 1))
         self.watch = Watch(np.concatenate([each.row_slots for each in part.functions]))
         self.value, self.shift = np.zeros((2, part.size))
-        self.slopes, self.bends, self.residuals = np.zeros((3, size, part.size))
+        self.slopes, self.bends, self.residuals, self.gradients = np.zeros((4, size, part.size))
 
     @compiled
     def fit(self, mean: Vector, root: Matrix, row: Row) -> None:
@@ -65,21 +78,36 @@ class Linearisation(Struct):
 
     @compiled
     def follow_tangent(self, mean: Vector, root: Matrix, row: Row) -> None:
-        slopes, size = self.slopes, len(root)
-        if self.watch.notices(row.values):  # an affine function's line changes only with the row
-            self.conditional.at(self.points, row, self.no_rng)
-            self.jacobian.evaluate(self.points, row.values, self.no_rng, self.derivatives)
+        conditional, point, size = self.conditional, flat(self.points), len(mean)
+        if not self.affine:
+            self.touch_curve(mean, root, row)
+        elif self.watch.notices(row.values):  # an affine function's line changes only with the row
+            conditional.at(self.points, row, self.no_rng)
+            self.jacobian.evaluate(self.points, row.values, self.no_rng, self.entries)
+            _transpose(flat(self.entries), self.gradients)
             self.watch.settled = True
-        fill(flat(slopes), 0.0)
-        for i in range(slopes.shape[1]):
-            value = 0.0
-            for k in range(size):
-                derivative = self.derivatives[i * size + k, 0]
-                if derivative != 0:
-                    value += derivative * (mean[k] - self.points[k, 0])
-                    for j in range(k + 1):
-                        slopes[j, i] += root[j, k] * derivative
-            self.value[i] = value + self.conditional.values[i, 0]
+        for k in range(size):
+            self.offsets[k] = mean[k] - point[k]
+            combine(root[k], self.gradients, k, size, 0, self.slopes[k])
+        combine(self.offsets, self.gradients, 0, size, 0, self.value)
+        for i in range(len(self.value)):
+            self.value[i] += conditional.values[i, 0]
+        if conditional.part.family == POISSON or conditional.part.family == NEGATIVE_BINOMIAL:
+            # A count's variance follows its mean, which averages 0.4 of the spread even for a belief centred on
+            # zero. Taken at that centre alone it would vanish, and the count would pass for exact.
+            for i in range(len(self.value)):
+                conditional.values[i, 0] = max(conditional.values[i, 0], 0.4 * math.sqrt(self.variance(i)))
+
+    @compiled
+    def touch_curve(self, mean: Vector, root: Matrix, row: Row) -> None:
+        """Evaluate and differentiate at the mean, or the nearest point that the bounds allow."""
+        space, point = self.conditional.space, flat(self.points)
+        for k in range(len(mean)):
+            point[k] = mean[k] if space.warps[k] >= 0 else space.natural_value(k, mean[k])
+        self.conditional.at(self.points, row, self.no_rng)
+        self.derivatives.at(point, root, row)
+        self.conditional.centre_for_kalman()
+        _transpose(flat(self.derivatives.values), self.gradients)
 
     @compiled
     def place_sigma_points(self, mean: Vector, root: Matrix) -> None:
@@ -141,3 +169,10 @@ class Linearisation(Struct):
         for j in range(len(self.slopes)):
             result += self.slopes[j, i] ** 2 + self.residuals[j, i] ** 2
         return result
+
+
+@compiled
+def _transpose(entries: Vector, out: Matrix) -> None:
+    for k in range(len(out)):
+        for i in range(out.shape[1]):
+            out[k, i] = entries[i * len(out) + k]

@@ -12,7 +12,7 @@ from seqbayes.errors import ModelError
 from seqbayes.filters.history import NO_HISTORY, History
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.roots import root_of
-from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean, wrap
+from seqbayes.kernels.vectors import combine, total, weighted_covariance, weighted_mean, wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
@@ -109,6 +109,10 @@ class Report(Struct):
     def write_gaussian(self, mean: Vector, root: Matrix) -> None:
         space, size = self.space, len(mean)
         means, sds, covariance = self.means[self.index], self.sds[self.index], self.covariances[self.index]
+        for i in range(len(covariance)):
+            for k in range(i + 1):
+                self.slopes[k] = root[k, i]
+            combine(self.slopes, root, 0, i + 1, i + 1, covariance[i])
         for i in range(size):
             variance = 0.0
             for k in range(i + 1):
@@ -118,10 +122,7 @@ class Report(Struct):
                 means[i], sds[i], self.slopes[i] = _natural_moments(space, i, mean[i], sds[i])
         for i in range(len(covariance)):
             for j in range(i):
-                product = 0.0
-                for k in range(j + 1):
-                    product += root[k, i] * root[k, j]
-                covariance[i, j] = covariance[j, i] = product * self.slopes[i] * self.slopes[j]
+                covariance[i, j] = covariance[j, i] = covariance[j, i] * self.slopes[i] * self.slopes[j]
             covariance[i, i] = sds[i] ** 2
         if self.keeps_more:
             self.write_more_of_gaussian(mean, root)

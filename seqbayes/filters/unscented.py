@@ -46,5 +46,9 @@ class UnscentedKalmanFilter(Filter):
         return GaussianSteps(model, self.sigma_points.rule(model.size), self.iterations)
 
     def reservations(self, health: dict[str, Vector]) -> dict[str, Any]:
-        unsettled = health["iterations"] >= max(self.iterations, MOST_PASSES)
-        return {"the update did not settle on one Gaussian (ParticleFilter needs none)": unsettled}
+        return unsettled_rows(health, self.iterations)
+
+
+def unsettled_rows(health: dict[str, Vector], iterations: int) -> dict[str, Any]:
+    unsettled = health["iterations"] >= max(iterations, MOST_PASSES)
+    return {"the update did not settle on one Gaussian (ParticleFilter needs none)": unsettled}

@@ -5,10 +5,13 @@ uncertainty. Covariances are combined by rotating rows together, never by subtra
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Vector, compiled, simd
+from seqbayes.kernels.compiled import Matrix, Vector, compiled
+from seqbayes.kernels.compiled.lanes import LANES, load, store
+from seqbayes.kernels.vectors import combine
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -45,31 +48,56 @@ def factorise(covariance: Matrix, root: Matrix) -> bool:
     return True
 
 
-@simd
+@compiled
 def eliminate(root: Matrix, rows: Matrix, column: int, width: int) -> None:
     """Zero one column of `rows` by Givens rotations against the root's row of that number.
 
-    Going upward keeps any triangle to the right of the column triangular.
+    Going upward keeps any triangle to the right of the column triangular. Going two rows at a time halves the
+    traffic to the root's.
     """
-    pivot = root[column, column]
-    square = pivot * pivot
-    # Both rows are zero before the column, so the loop may start early, to be a whole number of vectors long.
-    start = column + 1 - (column + 1 - width) % 8
+    top = root[column]
+    pivot, square = top[column], top[column] ** 2
+    # All rows are zero before the column, so the loop may start early, to fill its lanes.
+    start = column + 1 - (column + 1 - width) % LANES
     start = start if start >= 0 else column + 1
-    for j in range(len(rows) - 1, -1, -1):
-        entry = rows[j, column]
-        if entry * entry != 0:
-            square += entry * entry
-            length = math.sqrt(square)
-            scale = 1 / length
-            cos, sin = pivot * scale, entry * scale
-            for k in range(start, width):
-                kept, other = root[column, k], rows[j, k]
-                root[column, k] = cos * kept + sin * other
-                rows[j, k] = cos * other - sin * kept
-            pivot = length
-        rows[j, column] = 0.0
-    root[column, column] = pivot
+    for j in range(len(rows) - 1, -1, -2):
+        lower, upper = rows[j], rows[max(j - 1, 0)]  # an odd row out is its own partner, which does not turn
+        entry, next_entry = lower[column], upper[column] if j else 0.0
+        if entry != 0 or next_entry != 0:
+            cos, sin, pivot, square = _turn(pivot, square, entry)
+            next_cos, next_sin, pivot, square = _turn(pivot, square, next_entry)
+            k = start
+            while k + LANES <= width:
+                tops, lowers, uppers = _rotate(
+                    load(top, k), load(lower, k), load(upper, k), cos, sin, next_cos, next_sin
+                )
+                store(top, k, tops)
+                store(upper, k, uppers)
+                store(lower, k, lowers)
+                k += LANES
+            for i in range(k, width):
+                top[i], last, upper[i] = _rotate(top[i], lower[i], upper[i], cos, sin, next_cos, next_sin)
+                lower[i] = last
+            lower[column] = upper[column] = 0.0
+    top[column] = pivot
+
+
+@compiled
+def _turn(pivot: float, square: float, entry: float) -> tuple[float, float, float, float]:
+    """The cosine and sine that take an entry into the pivot, and the pivot and its square after that."""
+    if entry * entry == 0:
+        return 1.0, 0.0, pivot, square
+    square += entry * entry
+    length = math.sqrt(square)
+    scale = 1 / length
+    return pivot * scale, entry * scale, length, square
+
+
+@compiled
+def _rotate(top: Any, lower: Any, upper: Any, cos: float, sin: float, next_cos: float, next_sin: float) -> Any:
+    """Of numbers, or of lanes."""
+    between = cos * top + sin * lower
+    return next_cos * between + next_sin * upper, cos * lower - sin * top, next_cos * upper - next_sin * between
 
 
 @compiled
@@ -118,12 +146,7 @@ def unwhiten(
             shift += z_mean[j] * root[j, i]
         out_mean[i] = mean[i] + shift
     for j in range(size):
-        for i in range(j, size):
-            out_root[j, i] = z_root[j, j] * root[j, i]
-        for k in range(j + 1, size):
-            if z_root[j, k] != 0:
-                for i in range(k, size):
-                    out_root[j, i] += z_root[j, k] * root[k, i]
+        combine(z_root[j], root, j, size, j, out_root[j])
 
 
 def root_of(covariance: Matrix) -> Matrix | None:

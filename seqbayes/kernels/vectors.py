@@ -5,7 +5,8 @@ A `period` of zero means that the quantity is no angle.
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Struct, Vector, call_ufunc, compiled, simd, simd_sum, ufunc_loop
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, call_ufunc, compiled, simd, simd_sum, ufunc_loop
+from seqbayes.kernels.compiled.lanes import LANES, load, store, zeros
 
 
 class Ufunc(Struct):
@@ -46,6 +47,37 @@ def fill(vector: Vector, value: float) -> None:
 def assign(target: Vector, source: Vector) -> None:
     for i in range(len(source)):
         target[i] = source[i]
+
+
+@compiled
+def combine(weights: Vector, rows: Matrix, first: int, last: int, start: int, out: Vector) -> None:
+    """`out = weights[first:last] @ rows[first:last]`, from column `start` on or, to fill the lanes, from before it.
+
+    `out` may be one of the rows.
+    """
+    end = rows.shape[1]
+    while end >= 3 * LANES and end > start + 2 * LANES:  # three sums at once, as each must wait for its last term
+        end -= 3 * LANES
+        left = middle = right = zeros()
+        for k in range(first, last):
+            weight, row = weights[k], rows[k]
+            left = left + weight * load(row, end)
+            middle = middle + weight * load(row, end + LANES)
+            right = right + weight * load(row, end + 2 * LANES)
+        store(out, end, left)
+        store(out, end + LANES, middle)
+        store(out, end + 2 * LANES, right)
+    while end >= LANES and end > start:
+        end -= LANES
+        sums = zeros()
+        for k in range(first, last):
+            sums = sums + weights[k] * load(rows[k], end)
+        store(out, end, sums)
+    for i in range(start, end):
+        result = 0.0
+        for k in range(first, last):
+            result += weights[k] * rows[k, i]
+        out[i] = result
 
 
 @simd_sum

@@ -59,7 +59,7 @@ class Subdivision:
         return sampler
 
     def _excess(self, near: Matrix, row: Vector) -> float:
-        """About how many times too long the piece is, from the rates and diffusion out to where its noise reaches."""
+        """About how many times too long the piece is, by the rates and diffusion as far as its noise reaches."""
         sampler, states, far = self._gaussians(near, row), self.part.size, near.copy()
         near[:states], variances = sampler.values, sampler.spreads[:: states + 1]
         sampler.shift(self.shocks, far)

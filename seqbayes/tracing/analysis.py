@@ -1,6 +1,5 @@
-"""What a traced function reads, whether it is affine, and its derivatives."""
+"""What a traced function reads, and whether it is affine."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,35 +44,3 @@ def is_affine(outputs: list[Any]) -> bool:
         ):
             return False
     return True
-
-
-# The derivative by each operand, from the operands and the result.
-_PARTIALS: dict[Any, Callable[..., tuple[Any, ...]]] = {
-    np.add: lambda a, b, _: (1.0, 1.0),
-    np.subtract: lambda a, b, _: (1.0, -1.0),
-    np.negative: lambda a, _: (-1.0,),
-    np.multiply: lambda a, b, _: (b, a),
-    np.divide: lambda a, b, result: (np.divide(1.0, b), -result / b),
-}
-
-
-def jacobian(outputs: list[Any], unknowns: int) -> list[Any]:
-    """The derivative of each output by each unknown, flattened row by row."""
-    gradients: dict[int, dict[int, Any]] = {}
-
-    def gradient(value: Any) -> dict[int, Any]:
-        return gradients[value.number] if varies(value) else {}
-
-    for symbol in filter(varies, needed(outputs)):
-        own = gradients[symbol.number] = {}
-        if symbol.operation is UNKNOWN:
-            own[symbol.operands[0]] = 1.0
-        elif symbol.operation is WHERE:
-            condition, yes, no = symbol.operands[0], *map(gradient, symbol.operands[1:])
-            own |= {slot: np.where(condition, yes.get(slot, 0.0), no.get(slot, 0.0)) for slot in yes | no}
-        else:
-            partials = _PARTIALS[symbol.operation](*symbol.operands, symbol)
-            for operand, partial in zip(symbol.operands, partials, strict=True):
-                for slot, derivative in gradient(operand).items():
-                    own[slot] = own.get(slot, 0.0) + partial * derivative
-    return [row.get(slot, 0.0) for row in map(gradient, outputs) for slot in range(unknowns)]

@@ -13,7 +13,7 @@ from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, Words, co
 from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill
-from seqbayes.tracing import analysis
+from seqbayes.tracing import analysis, calculus
 from seqbayes.tracing.arguments import RNG, Argument
 from seqbayes.tracing.layout import Layout, Misshapen
 from seqbayes.tracing.namespace import accepting_symbols, draws_random_numbers
@@ -135,8 +135,15 @@ class Function(Struct):
             return Function.constant(
                 self.label, np.pad(self.matrix, [(0, 0), (0, unknowns - self.matrix.shape[1])])
             )
-        derivatives = analysis.jacobian(self.outputs or [0.0] * self.size, unknowns)
+        derivatives = calculus.jacobian(self.outputs or [0.0] * self.size, unknowns)
         return Function.traced(f"the derivative of {self.label}", derivatives, self.arguments)
+
+    def differential(self, unknowns: int) -> "Function | None":
+        """The exact derivative along a direction, which follows the unknowns in each point; `None` if unknown."""
+        if self.outputs is None or not calculus.is_differentiable(self.outputs):
+            return None
+        changes = calculus.differential(self.outputs, unknowns)
+        return Function.traced(f"the derivative of {self.label}", changes, self.arguments)
 
     @compiled
     def evaluate(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
