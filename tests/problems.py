@@ -9,11 +9,11 @@ from scipy import stats
 
 import seqbayes as sb
 
-KALMAN, UNSCENTED = sb.KalmanFilter(), sb.UnscentedKalmanFilter()
+KALMAN, EXTENDED, UNSCENTED = sb.KalmanFilter(), sb.ExtendedKalmanFilter(), sb.UnscentedKalmanFilter()
 ENSEMBLE, PARTICLES = sb.EnsembleKalmanInversion(400), sb.ParticleFilter(40_000)
 
 # A new method joins the tests by joining one of the first two groups.
-GAUSSIAN = (KALMAN, UNSCENTED)
+GAUSSIAN = (KALMAN, UNSCENTED, EXTENDED)
 ENSEMBLES = (ENSEMBLE,)
 KALMAN_TYPE, SAMPLING = (*GAUSSIAN, *ENSEMBLES), (*ENSEMBLES, PARTICLES)
 ALL = (*KALMAN_TYPE, PARTICLES)

@@ -63,7 +63,7 @@ def test_each_noise_gives_the_posterior_of_quadrature(method, name):
     assert result.log_likelihood.sum() == pytest.approx(evidence, abs=len(ys) * limit)
 
 
-@each_of(*NONLINEAR)
+@each_of(UNSCENTED, *SAMPLING)  # a tangent misses the bend of a logarithm
 @pytest.mark.parametrize("name", NOISES)
 def test_each_noise_gives_the_forecast_of_quadrature(method, name):
     (noise, law), prior = NOISES[name], stats.norm(20, 2)

@@ -71,6 +71,12 @@ def test_the_unscented_filter_follows_the_ferries(particles):
     assert errors(result, particles).max() < 0.26 + 0.17  # its own worst, and the particles'
 
 
+def test_the_extended_filter_follows_the_ferries_from_rest_where_a_course_has_no_slope(particles):
+    result = track(sb.ExtendedKalmanFilter())
+    assert np.sqrt(np.mean(errors(result, particles) ** 2)) < 0.06
+    assert errors(result, particles).max() < 0.5
+
+
 def test_the_ensemble_follows_the_ferries(particles):
     result = track(sb.EnsembleKalmanInversion())
     assert result.log_likelihood.sum() == pytest.approx(FLEET_EVIDENCE, abs=8 + 4 * 1.3)

@@ -11,11 +11,6 @@ from seqbayes.tracing.analysis import needed, varies
 from seqbayes.tracing.symbols import UNKNOWN, WHERE, Symbol
 
 
-def _over(numerators: tuple[Any, ...], denominator: Any) -> tuple[Any, ...]:
-    """A range or a bearing has no slope at the origin, and is given none."""
-    return tuple(each / (denominator + (denominator == 0.0)) for each in numerators)
-
-
 def _choice(a: Any, b: Any, result: Any) -> tuple[Any, Any]:
     """At a tie the variable wins over a constant, so that a state resting on a limit can leave it."""
     return (result == a, result != a) if varies(a) else (0.0, result == b)
@@ -40,8 +35,8 @@ _PARTIALS: dict[Any, Callable[..., tuple[Any, ...]]] = {
     np.power: lambda a, b, result: (b * np.power(a, b - 1), result * np.log(a)),
     np.sqrt: lambda a, result: (0.5 / result,),
     np.cbrt: lambda a, result: (1 / (3 * result * result),),
-    np.hypot: lambda a, b, result: _over((a, b), result),
-    np.arctan2: lambda a, b, _: _over((b, -a), a * a + b * b),
+    np.hypot: lambda a, b, result: (a / result, b / result),
+    np.arctan2: lambda a, b, _: (b / (a * a + b * b), -a / (a * a + b * b)),
     np.exp: lambda a, result: (result,),
     np.expm1: lambda a, _: (np.exp(a),),
     np.exp2: lambda a, result: (math.log(2) * result,),
