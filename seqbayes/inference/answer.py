@@ -24,6 +24,7 @@ class Answer:
     points: Matrix  # where the last runs were made
     misfits: Matrix
     log_constant: float
+    leniency: float  # like the constant, the `Whitening`'s
     failed: int
 
     @property
@@ -34,8 +35,8 @@ class Answer:
     def misfit(self) -> float:
         """The sum of squared misfits at the posterior mean."""
         if isinstance(self.scheme, MeanField) and self.scheme.unscented:
-            return float(np.sum(self.misfits[:, 0] ** 2))
-        return float(np.sum(Line.fit(self.points, self.misfits)(self.mean) ** 2))
+            return self.leniency * float(np.sum(self.misfits[:, 0] ** 2))
+        return self.leniency * float(np.sum(Line.fit(self.points, self.misfits)(self.mean) ** 2))
 
     @property
     def fits(self) -> bool:
@@ -49,7 +50,7 @@ class Answer:
     @property
     def better_point(self) -> Vector | None:
         """The best of the last runs, if it did far better than the answer: wild runs have misled that."""
-        costs = np.sum(self.misfits**2, axis=0) + np.sum(self.points**2, axis=0)
+        costs = self.leniency * np.sum(self.misfits**2, axis=0) + np.sum(self.points**2, axis=0)
         return self.points[:, costs.argmin()].copy() if costs.min() < self.cost / 2 else None
 
     @property

@@ -41,7 +41,7 @@ def invert(
         method: `UnscentedKalmanInversion()` or `EnsembleKalmanInversion(members)`.
         refine: How many more model runs to spend, for each series, on correcting the Gaussian answer by importance
             sampling.
-        restarts: How often to start again while the misfit is far above the number of data. By default three
+        restarts: How often to start again while the misfit is far above the number of data. By default five
             times, or never with fixed `steps=` or no more members than unknowns.
         executor: A `concurrent.futures` executor or a Dask client, which gets each run of the simulator.
         keep: What the summary holds, from "sd", "covariance" and "quantiles".
@@ -62,8 +62,8 @@ def invert(
     with progress_bar(None, progress, " runs") as show:
         for each, search in zip(problem.series, calibration.searches, strict=True):
             while not search.done:
-                show(search.normal.shape[1])
                 _iterate(calibration, each, search, simulators)
+                show(search.normal.shape[1])
             if refine:
                 log_likelihood = partial(_log_likelihood, problem, each, show)
                 draws = search.draws(DRAWS).reshape(problem.size, -1)

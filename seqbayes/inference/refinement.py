@@ -21,7 +21,7 @@ from seqbayes.montecarlo.weighted import WeightedSample
 FEWEST_RUNS = 100
 _MOST_ROUNDS, _ROUND = 16, 200  # and the fewest runs worth a round
 _GOOD = 0.6  # the share of a round's draws that must count, for its proposal to be kept
-_WIDE, _FROM_PRIOR = 0.2, 0.2  # shares of every round's draws, and of the first's
+_WIDE, _FROM_PRIOR = 0.2, 0.2  # shares of a round's draws; the second falls after the first round
 
 
 class Refinement:
@@ -43,14 +43,12 @@ class Refinement:
         used: list[tuple[int, Callable[[Matrix], Vector]]] = []
         for number, count in enumerate(np.diff(np.linspace(0, runs, rounds + 1).round().astype(int)).tolist()):
             # Wider draws find the tails, and the prior's find other modes.
-            wide, from_prior = round(_WIDE * count), 0 if number else round(_FROM_PRIOR * count)
+            wide, from_prior = round(_WIDE * count), round(_FROM_PRIOR * count / (2 * size if number else 1))
             parts = [(count - wide - from_prior, proposal), (wide, _widened(proposal, 1 + 6 / size))]
             fresh = [mixture.propose(np.zeros((size, share)), 1.0, rng) for share, mixture in parts]
             fresh.append(linalg.solve_triangular(root, rng.normals(size, from_prior) - mean, lower=True))
             new = np.hstack(fresh)
-            added = [(share, mixture.log_density) for share, mixture in parts] + [(from_prior, log_prior)] * (
-                not number
-            )
+            added = [(share, mixture.log_density) for share, mixture in parts] + [(from_prior, log_prior)]
             earlier = np.concatenate([log_proposed, _log_total(used, new)])
             points, used = np.hstack([points, new]), used + added
             log_proposed = np.logaddexp(earlier, _log_total(added, points))
@@ -76,7 +74,7 @@ def _widened(mixture: Mixture, factor: float) -> Mixture:
 def _log_total(proposals: list[tuple[int, Callable[[Matrix], Vector]]], points: Matrix) -> Vector:
     """The log of the number of draws to expect, per unit volume."""
     total = np.full(points.shape[1], -np.inf)
-    for count, log_density in proposals:
+    for count, log_density in (each for each in proposals if each[0]):
         total = np.logaddexp(total, math.log(count) + log_density(points))
     return total
 

@@ -17,6 +17,8 @@ from seqbayes.kernels.ensemble import adaptive_step, anomalies_of, imputed, matc
 from seqbayes.kernels.random import Random
 
 _NEARLY_STILL = 0.5  # a change after which the previous runs still say something about the model
+_REACH = 2.0  # in prior standard deviations: how far beyond its distance from the prior a mean may jump
+_PATIENCE = 8  # updates without a new smallest change, after which only the simulator's own noise is left
 
 
 @dataclass
@@ -85,7 +87,10 @@ class MeanField(Scheme):
     mean: Vector
     root: Matrix  # lower triangular
     tolerance: float
+    tolerance_of_noise: float  # accepted instead, once the changes have stopped falling
     most: int
+    least: float = math.inf  # the smallest change so far
+    idle: int = 0  # the updates since
     damping: float = 1.0
     shift: Vector = field(default_factory=lambda: np.empty(0))  # the latest that the mean was asked to make
     previous: Matrix = field(default_factory=lambda: np.empty((0, 0)))  # the latest misfits
@@ -110,14 +115,18 @@ class MeanField(Scheme):
         else:
             mean, root = self._update(misfits)
         shift, before = mean - self.mean, self.shift if len(self.shift) else 0 * mean
+        # Precise data would send the mean along the line to wherever it fits, however far from the runs.
+        shift /= max(1.0, abs(shift).max() / (_REACH + abs(self.mean).max()))
         moved, earlier = (linalg.solve_triangular(root, each, lower=True) for each in (shift, before))
         stretch = linalg.solve_triangular(self.root, root, lower=True) - np.eye(len(mean))
         self.change = float(max(np.linalg.norm(moved), np.linalg.norm(stretch, axis=1).max()))
         # A step that undoes most of the last one is the start of a cycle.
-        cycling = moved @ earlier < -0.6 * (earlier @ earlier)
+        cycling = moved @ earlier < -0.6 * (earlier @ earlier) and np.linalg.norm(moved) > self.tolerance / 10
         self.damping = max(self.damping / 2, 1 / 32) if cycling else min(1.0, 1.1 * self.damping)
         self.mean, self.root = self.mean + self.damping * shift, self.root + self.damping * (root - self.root)
-        self.shift, self.previous, self.converged = shift, misfits, self.change < self.tolerance
+        self.shift, self.previous = shift, misfits
+        self.least, self.idle = (self.change, 0) if self.change < self.least else (self.least, self.idle + 1)
+        self.converged = self.change < (self.tolerance if self.idle < _PATIENCE else self.tolerance_of_noise)
         self.points = self.mean[:, None] + self.root / math.sqrt(1 - self.step) @ self.design
         return self.converged or self.taken + 1 >= self.most
 

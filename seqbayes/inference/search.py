@@ -14,7 +14,7 @@ from seqbayes.kernels.compiled import Flags, Matrices, Matrix
 from seqbayes.kernels.random import Random
 
 MOST_SIGMA_UNKNOWNS = 2000
-CURVED = 1.0  # a `nonlinearity` above which a Gaussian answer is not to be believed
+CURVED = 1.5  # a `nonlinearity` above which a Gaussian answer is not to be believed
 _RESTARTS = 5
 _STALLED = 0.15  # a change so small that a poor fit will stay poor
 
@@ -50,9 +50,7 @@ class Search:
             raise ModelError(f"ALDI needs more than {size + 1} members for {size} unknowns, not {method.members}")
         if not self.unscented and method.members <= size:
             # One member more than the span needs shows how curved the model is.
-            rank = max(method.members - 2, 1)
-            self.basis = rng.normals(size, rank)
-            self.basis /= math.sqrt(rank)
+            self.basis = _random_basis(size, max(method.members - 2, 1), rng)
         budgeted = self.kind == "tempering" and method.steps is not None
         self.restarts = restarts if restarts is not None else 0 if budgeted or self.basis is not None else _RESTARTS
         self.searching = self.restarts > 0  # whether another attempt may yet be preferred to this one
@@ -79,11 +77,13 @@ class Search:
             misfits = misfits if failed is None else scheme.filled(misfits, failed)
             scheme.finished = scheme.assimilate(misfits, failed, self.method, self.rng)
             scheme.taken += 1
-            misfit = (centre := misfits @ weights) @ centre
+            misfit = self.whitening.leniency * (centre := misfits @ weights) @ centre
             self.history.append(Iteration(self.attempt, runs, failures, misfit, scheme.step, scheme.change))
             stalled = self.searching and scheme.change < _STALLED and not plausible(misfit, len(centre))
             if scheme.finished or stalled:
-                answer = Answer(scheme, points, misfits, self.whitening.log_constant, failures)
+                answer = Answer(
+                    scheme, points, misfits, self.whitening.log_constant, self.whitening.leniency, failures
+                )
                 if self.best is None or not self.searching or answer.cost < self.best.cost:
                     self.best = answer
                 self._move_on()
@@ -114,6 +114,7 @@ class Search:
             step=0.5 if self.kind == "aldi" else method.step_size or 0.5,
             unscented=self.unscented,
             tolerance=method.tolerance or (1e-4 if self.unscented else 1e-3),
+            tolerance_of_noise=method.tolerance or 0.05,
             most=method.max_iterations or 100,
         )
 
@@ -140,6 +141,15 @@ class Search:
             )
         else:
             self.done = True
+
+
+def _random_basis(size: int, rank: int, rng: Random) -> Matrix:
+    """Columns whose outer products sum to the identity on average, and as nearly as so few can."""
+    basis = rng.normals(size, rank)
+    if size < 20 * rank:  # longer ones are nearly orthogonal by chance
+        basis = math.sqrt(size) * np.linalg.qr(basis).Q
+    basis /= math.sqrt(rank)
+    return basis
 
 
 def _most(failed: Flags | None) -> bool:

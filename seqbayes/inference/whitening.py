@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from seqbayes.errors import ModelError
 from seqbayes.filters.misfit import least_noise, settle_student, student_noise
@@ -47,6 +48,8 @@ class Whitening:
         self.floor = np.empty(0)
         self.log_constant = 0.0
         """With the latest noise, log p(y | a point) is this less half its squared misfit."""
+        self.leniency = 1.0
+        """What squared misfits must be multiplied by, to be judged as if counts were Gaussian."""
 
     def read_noise(self, record: Record) -> None:
         if self.known and not self.varies:
@@ -86,11 +89,28 @@ class Whitening:
         if len(self.exact) and not len(self.floor):
             self.floor = least_noise(residuals, self.y)
         if not len(self.student):
-            return self._whitened(residuals, None)
-        if not remaining:
-            return self._whitened(residuals, residuals**2 @ weights)
-        root = np.sqrt(remaining)
-        return settle_student(residuals, lambda squares: root * self._whitened(residuals, squares)) / root
+            misfits = self._whitened(residuals, None)
+        elif not remaining:
+            misfits = self._whitened(residuals, residuals**2 @ weights)
+        else:
+            root = np.sqrt(remaining)
+            misfits = settle_student(residuals, lambda squares: root * self._whitened(residuals, squares)) / root
+        if self.varies and self.counts.any():
+            self._correct_for_counts(misfits @ weights)
+        return misfits
+
+    def _correct_for_counts(self, centre: Vector) -> None:
+        """A count of 1 where 0.02 is expected is seven standard deviations out, but no great surprise."""
+        y, sds, own = self.y[self.counts], self.sds[self.counts], centre[self.counts]
+        means = np.maximum(y + sds * own, 1e-100)
+        # The negative binomial of this mean and variance, which for a Poisson sensor is as good as its limit.
+        dispersions = means / np.maximum(sds**2 / means - 1, 1e-8)
+        exact, saturated = (
+            stats.nbinom.logpmf(y, dispersions, dispersions / (dispersions + m)) for m in (means, y)
+        )
+        self.log_constant += np.sum(exact + own**2 / 2 + np.log(sds) + LOG_ROOT_TWO_PI)
+        total = centre @ centre
+        self.leniency = float(np.clip(1 + (2 * np.sum(saturated - exact) - own @ own) / (total + 1e-100), 0, 1))
 
     def _whitened(self, residuals: Matrix, mean_squares: Vector | None) -> Matrix:
         sds, self.log_constant = self.sds, self.base
