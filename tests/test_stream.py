@@ -186,7 +186,7 @@ def test_late_rows_end_with_the_numbers_of_the_sorted_stream(method, tmp_path):
     in_order = sb.Stream(CART, method, "cart", rng=3)
     in_order.run(data)
     for cart in "abc":
-        assert_equal(*(each.update("2024-01-01T00:00:40", cart=cart, y=1) for each in (stream, in_order)))
+        assert_equal(*(each.update("2024-01-01T00:01", cart=cart, y=1) for each in (stream, in_order)))
 
 
 assert_equal = np.testing.assert_equal

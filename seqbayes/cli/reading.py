@@ -19,7 +19,7 @@ import xarray as xr
 
 from seqbayes.errors import DataError
 from seqbayes.model.model import Model
-from seqbayes.streams.live.single import as_time
+from seqbayes.streams.live.values import as_time
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.reading.dates import read_times
 from seqbayes.streams.reading.files import open_observations

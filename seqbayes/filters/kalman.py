@@ -50,7 +50,12 @@ def _is_affine(model: BoundModel, part: Part) -> bool:
         size=(2, model.size, len(scales))
     )
     first, second = model.space.natural(ends[0]), model.space.natural(ends[1])
-    values = [function(points, model.probe.row) for points in (first, second, 0.3 * first + 0.7 * second)]
+    try:
+        values = [function(points, model.probe.row) for points in (first, second, 0.3 * first + 0.7 * second)]
+    except ModelError:
+        if model.schema.inputs.keys().isdisjoint(model.schema.guessed):
+            raise
+        return True  # a stream asks again once a row has shown what the input is like
     at_first, at_second, between = np.log(values) if on_logarithm else values
     size = abs(at_first) + abs(at_second)
     return bool(np.all(abs(0.3 * at_first + 0.7 * at_second - between) <= 1e-9 * size))

@@ -34,6 +34,7 @@ class Schema:
     sizes: Mapping[Hashable, int] = field(default_factory=dict)
     available: tuple[Hashable, ...] = ()  # all that could be an input, for messages
     given: dict[str, Column] = field(default_factory=dict)  # parameters whose values are set between runs
+    guessed: tuple[str, ...] = ()  # in a stream, what no row has shown yet, and so is taken for a number
 
     @property
     def observed_size(self) -> int:

@@ -68,6 +68,8 @@ class Timeline:
     def span(self, length: Any, setting: str) -> float:
         """A duration, or a number in the units of `t`, in ticks."""
         if _is_number(length):
+            if not 0 <= length < np.inf:
+                raise ModelError(f"{setting}= must be a duration, or a finite number from 0 up, not {length!r}")
             return float(length) * self.unit
         if not self.dated:
             raise ModelError(f"{setting}={length!r} needs dates, but {self.name} holds numbers; give a number")

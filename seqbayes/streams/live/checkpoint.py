@@ -13,10 +13,10 @@ from seqbayes.errors import DataError, ModelError
 from seqbayes.filters.protocol import Filter
 from seqbayes.kernels.random import Random
 from seqbayes.model.model import Model
-from seqbayes.model.schema import Column, Schema
 from seqbayes.streams.clock import Clock
 from seqbayes.streams.live.chunks import Key
 from seqbayes.streams.live.engine import bind
+from seqbayes.streams.live.forms import FORMS
 from seqbayes.streams.live.plain import NotPlain, Packer, Unpacker, fields_of, is_record
 from seqbayes.streams.live.series import Series
 from seqbayes.streams.live.variables import Variables
@@ -71,7 +71,7 @@ def save(path: PathLike, model: Model, method: Filter, options: dict[str, Any], 
     }
     if current:
         runner = bind(model, variables, method, 0)
-        known = {*_classes_near(type(method)), *_examples(runner, state)}
+        known = {*FORMS, *_classes_near(type(method)), *_examples(runner, state)}
         for cls in (cls for cls in packer.records if cls not in known):
             raise NotPlain(f"to be loaded again, {cls.__name__} must be defined at the top of the method's module")
         document["unknowns"] = packer.pack(_unknowns(runner))
@@ -79,8 +79,8 @@ def save(path: PathLike, model: Model, method: Filter, options: dict[str, Any], 
         document["settings"] = packer.pack(method.settings)
     except NotPlain:
         document["settings"] = None
-    stream = {name: value for name, value in vars(state).items() if name not in ("series", "variables")}
-    data = {"schema": variables.schema, "guessed": variables.guessed, "coords": variables.coords}
+    stream = {name: getattr(state, name) for name in ("naming", "times", "lateness", "takes_time")}
+    data = {"schema": variables.schema, "coords": variables.coords}
     document |= {
         name: packer.pack(part) for name, part in (("options", options), ("stream", stream), ("data", data))
     }
@@ -111,7 +111,7 @@ def load(path: PathLike, model: Model, method: Filter | None) -> tuple[Filter, d
             if names != document["model"][part]:
                 raise ModelError(f"{path} is for a model with the {part} {document['model'][part]}, not {names}")
         method = _method(path, document, pools, method)
-        unpacker = Unpacker(*pools, [Schema, Column, *_classes_near(type(method))], {})
+        unpacker = Unpacker(*pools, _classes_near(type(method)), {})
         state = State(
             **unpacker.unpack(document["stream"]), variables=Variables(**unpacker.unpack(document["data"]))
         )
@@ -120,7 +120,7 @@ def load(path: PathLike, model: Model, method: Filter | None) -> tuple[Filter, d
             _require_same_unknowns(path, unpacker.unpack(document["unknowns"]), _unknowns(runner))
             state.series = dict(_series(document["series"], pools, runner, state))
         return method, unpacker.unpack(document["options"]), unpacker.unpack(document["attrs"]), state
-    except (LookupError, TypeError, AttributeError, json.JSONDecodeError, NotPlain) as error:
+    except (LookupError, TypeError, UnicodeError, AttributeError, json.JSONDecodeError, NotPlain) as error:
         raise DataError(f"{path} is damaged, or does not fit the method: {error}") from error
 
 
@@ -149,7 +149,10 @@ def _series(
 
     for node in nodes:
         tracks = track(node["track"]), node["settled"] and track(node["settled"])
-        yield unpack(node["key"]), Series(state.variables, *tracks, list(unpack(node["recent"])))
+        recent, schema = unpack(node["recent"]), state.variables.schema
+        if len(recent) and recent.shape[1:] != (2 + schema.observed_size + schema.input_size,):
+            raise NotPlain(f"its recent rows have the shape {recent.shape}")
+        yield unpack(node["key"]), Series(state.variables, *tracks, list(recent))
 
 
 def _shapes(record: Any) -> dict[str, Any]:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from seqbayes.errors import DataError
 from seqbayes.model.model import Model
-from seqbayes.streams.live.single import as_array, as_time, is_missing
+from seqbayes.streams.live.values import as_array, as_time, is_missing
 from seqbayes.streams.live.variables import Variables, dims_of
 
 Key = tuple[Any, ...]
@@ -16,13 +17,14 @@ Key = tuple[Any, ...]
 
 def of_row(model: Model, variables: Variables, dim: str, time: Any, values: dict[str, Any]) -> xr.Dataset:
     _require_known(values, [*model.observed, *model.input_names])
-    row = {}
+    row, coords = {}, {}
     for name, value in values.items():
         if not (is_missing(value) and name in model.observed):
             array = as_array(name, value)
             dims = getattr(value, "dims", None) or _dims(model, variables, name, array.shape)
             row[name] = (dim, *dims), array[None]
-    return xr.Dataset(row, {dim: [as_time(time)]})
+            coords |= getattr(value, "indexes", {})
+    return xr.Dataset(row, {**coords, dim: [as_time(time)]})
 
 
 def of_forecast(model: Model, variables: Variables, dim: str, times: Any, inputs: dict[str, Any]) -> xr.Dataset:
@@ -32,7 +34,7 @@ def of_forecast(model: Model, variables: Variables, dim: str, times: Any, inputs
     rows = {}
     for name, value in inputs.items():
         array, column = as_array(name, value), variables.schema.inputs.get(name)
-        known = column is not None and name not in variables.guessed
+        known = column is not None and name not in variables.schema.guessed
         if (column and known and array.shape == column.shape) or not array.ndim:
             array = np.broadcast_to(array, (len(times), *array.shape))
         if len(array) != len(times):
@@ -60,6 +62,19 @@ def completed(data: xr.Dataset, model: Model, dims: Collection[Hashable]) -> tup
     across = [dim for each in given for dim in each.dims if dim not in within] or dims
     sizes = {dim: data.sizes[dim] for dim in across if dim in data.sizes}
     return data.assign(dict.fromkeys(absent, (tuple(sizes), np.full(tuple(sizes.values()), np.nan)))), absent
+
+
+def time_at(ticks: list[float], kind: str | None) -> Any:
+    """A clock's time, for people to read."""
+    whole, part = ticks
+    if kind in ("dates", "durations"):
+        span = pd.Timedelta(np.timedelta64(round(whole * 1e6) + round(part * 1e6), "us"))
+        return pd.Timestamp(0, unit="s") + span if kind == "dates" else span
+    if kind == "numbers":
+        return f"{whole + part:.15g}"
+    import cftime
+
+    return cftime.num2date(whole, "seconds since 1970-01-01", str(kind).split()[-2])
 
 
 def _dims(model: Model, variables: Variables, name: str, shape: tuple[int, ...]) -> tuple[Hashable, ...]:

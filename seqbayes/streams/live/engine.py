@@ -53,8 +53,8 @@ def bind(model: Model, variables: Variables, method: Filter, seed: int) -> Runne
     try:
         return Runner(model, variables.schema, method, seed)
     except ModelError as error:
-        if variables.guessed:
-            names = ", ".join(map(repr, variables.guessed))
+        if variables.schema.guessed:
+            names = ", ".join(map(repr, variables.schema.guessed))
             error.args = (f"{error} (no row has yet shown what {names} is like, so it was taken for a number)",)
         raise
 

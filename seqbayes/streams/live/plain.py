@@ -14,6 +14,7 @@ import pandas as pd
 
 from seqbayes.errors import SeqbayesError
 from seqbayes.kernels.compiled import Struct
+from seqbayes.streams.live.forms import FORMS
 
 _COLLECTIONS: dict[str, Any] = {each.__name__: each for each in (tuple, set, frozenset)}
 
@@ -41,6 +42,10 @@ def fields_of(record: Any) -> dict[str, Any]:
     names = dict.fromkeys([*(each.name for each in dataclasses.fields(record)), *getattr(record, "__dict__", ())])
     derived = [name for name in names if isinstance(getattr(type(record), name, None), cached_property)]
     return {name: getattr(record, name) for name in names if name not in derived}
+
+
+def _name_of(cls: type) -> str:
+    return FORMS[cls].name if cls in FORMS else cls.__name__
 
 
 class Packer:
@@ -72,7 +77,9 @@ class Packer:
             return self.pack((pd.Timestamp if isinstance(value, datetime.date) else pd.Timedelta)(value).to_numpy())
         if is_record(kind):
             self.records.setdefault(kind, value)
-            return {"record": kind.__name__, "fields": {k: self.pack(v) for k, v in fields_of(value).items()}}
+            saved = {name: getattr(value, name) for name in FORMS[kind].fields.split()} if kind in FORMS else None
+            fields = {name: self.pack(each) for name, each in (saved or fields_of(value)).items()}
+            return {"record": _name_of(kind), "fields": fields}
         raise NotPlain(
             f"a {kind.__name__} is not plain data, which is numbers, text and arrays, in lists, tuples, dicts, "
             "NamedTuples and dataclasses"
@@ -90,11 +97,11 @@ class Packer:
 
 
 class Unpacker:
-    """Makes records of these `classes` alone, without calling them. A field that was not saved is the example's."""
+    """Makes records of these `classes` alone, and calls none of a user's. A field not saved is the example's."""
 
     def __init__(self, numbers: bytes, raw: bytes, classes: Iterable[type], examples: dict[type, Any]) -> None:
         self.numbers, self.raw, self.examples = numbers, raw, examples
-        self.classes = {cls.__name__: cls for cls in (*classes, *examples)}
+        self.classes = {_name_of(cls): cls for cls in (*classes, *examples, *FORMS)}
 
     def unpack(self, node: Any) -> Any:
         match node:
@@ -125,6 +132,8 @@ class Unpacker:
         cls: Any = self.classes.get(name)
         if cls is None:
             raise NotPlain(f"the class {name} is neither in the method's first belief nor in the method's module")
+        if cls in FORMS and dataclasses.is_dataclass(cls):
+            return cls(**values)  # type: ignore[operator]
         if cls in self.examples:
             added = {field: each for field, each in fields_of(self.examples[cls]).items() if field not in values}
             values |= copy.deepcopy(added) if added else {}

@@ -17,7 +17,7 @@ from seqbayes.streams.runner import Runner, Track
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import CALENDAR, FIXED, Timeline
 
-_SETTLED_TOGETHER = 32  # rows; each settling has a fixed cost
+_SETTLED_TOGETHER = 64  # rows; each settling has a fixed cost
 
 
 @dataclass(slots=True)
@@ -33,18 +33,8 @@ class Series:
         """A series to work on, whose rows are encoded by `variables`."""
         twin = Series(variables, _copied(self.track, random), self.settled, self.recent.copy())
         if variables is not self.variables:
-            old, new = self.variables.schema, variables.schema
             twin.settled = self.settled and _copied(self.settled, random)
-            for clock in (track.clock for track in (twin.track, twin.settled) if track):
-                clock.held = variables.recoded(clock.held[None], old.inputs, new.inputs)[0]
-                for name, _, slots in stretches(new.inputs):
-                    default = None if name in old.inputs else defaults_of(model).get(name)
-                    if isinstance(default, int | float | str) and clock.started:  # it has held until now
-                        clock.held[slots] = variables.code(name, default) if isinstance(default, str) else default
-            if self.recent:
-                ticks, y, inputs = _split(self.recent, old.observed_size)
-                y = variables.recoded(y, old.observed, new.observed)
-                twin.recent = list(np.hstack([ticks, y, variables.recoded(inputs, old.inputs, new.inputs)]))
+            twin._recode(self.variables, model)
         return twin
 
     def advance(self, runner: Runner, table: Table, rows: Indices, out: Report, lateness: float | None) -> None:
@@ -53,40 +43,54 @@ class Series:
             _advance(runner, self.track, table, rows, out)
             return
         self.settled = self.settled or _copied(self.track, runner.method.random)
-        for row in rows[:, None]:
-            out.index = index = row[0]
-            record = np.concatenate([table.ticks[index % len(table.ticks)], table.y[index], table.inputs[index]])
-            if (behind := self._age(record)) > lateness:
-                unit = " s" * table.timeline.dated
-                raise DataError(f"the row is {behind:g}{unit} late, and lateness= allows {lateness:g}{unit}")
-            self._settle(runner, table, out, lateness, least=1 if behind > 0 else _SETTLED_TOGETHER)
-            place = bisect.bisect_right(self.recent, -behind, key=lambda each: -self._age(each))
-            if behind > 0:
-                self.track = self._replayed(self.settled, self.recent[:place], runner, table, out)
-            _advance(runner, self.track, table, row, out)
-            if behind > 0:
-                self.track = self._replayed(self.track, self.recent[place:], runner, table, out)
-            self.recent.insert(place, record)
+        records = np.hstack([table.ticks[rows % len(table.ticks)], table.y[rows], table.inputs[rows]])
+        turns = np.flatnonzero(np.diff(records[:, :2], axis=0).sum(axis=1) < 0) + 1
+        for start, end in zip([0, *turns], [*turns, len(rows)], strict=True):
+            while start < end and self.age(records[start]) > 0:
+                self._fit_in(records[start].copy(), runner, table, rows[start : start + 1], out, lateness)
+                start += 1
+            if start < end:
+                _advance(runner, self.track, table, rows[start:end], out)
+                self.recent.extend(records[start:end])
+                self.settle(runner, table, out, lateness)
 
-    def _age(self, record: Vector) -> float:
+    def age(self, record: Vector) -> float:
+        """By how many ticks a row is behind the latest."""
         clock = self.track.clock
-        return (clock.latest - record[0]) + (clock.latest_part - record[1])
+        return (clock.latest - record.item(0)) + (clock.latest_part - record.item(1))
 
-    def _settle(self, runner: Runner, table: Table, out: Report, lateness: float, least: int) -> None:
-        """Let go of the rows before which none can come any more."""
-        count = bisect.bisect_left(self.recent, -lateness, key=lambda each: -self._age(each))
-        if count >= least and self.settled:
-            self.settled = self._replayed(self.settled, self.recent[:count], runner, table, out)
-            del self.recent[:count]
+    def settle(
+        self, runner: Runner, like: Table, out: Report, lateness: float, least: int = _SETTLED_TOGETHER
+    ) -> None:
+        """Let go of the rows before which none can come any more, if there are enough. No result changes."""
+        if len(self.recent) >= least and self.age(self.recent[least - 1]) > lateness and self.settled:
+            count = bisect.bisect_left(self.recent, -lateness, key=lambda each: -self.age(each))
+            settled = _replayed(self.settled, self.recent[:count], runner, like, out)
+            self.settled, self.recent = settled, [each.copy() for each in self.recent[count:]]
 
-    def _replayed(self, track: Track, records: list[Vector], runner: Runner, like: Table, out: Report) -> Track:
-        track = _copied(track, runner.method.random)
-        if records:
-            ticks, y, inputs = _split(records, like.y.shape[1])
-            unread = Report(runner.model, len(y), ["predicted"] * bool(out.predicted.size), out.health_names)
-            table = Table(like.timeline.at(ticks), y, inputs, like.events)
-            _advance(runner, track, table, np.arange(len(y)), unread)
-        return track
+    def _fit_in(self, record: Vector, runner: Runner, table: Table, row: Indices, out: Report, most: float) -> None:
+        out.index, behind, unit = row[0], self.age(record), " s" * table.timeline.dated
+        if behind > most:
+            raise DataError(f"the row is {behind:g}{unit} late, and lateness= allows {most:g}{unit}")
+        self.settle(runner, table, out, most, least=1)
+        place = bisect.bisect_right(self.recent, -behind, key=lambda each: -self.age(each))
+        track = _replayed(self.settled or self.track, self.recent[:place], runner, table, out)
+        _advance(runner, track, table, row, out)
+        self.track = _replayed(track, self.recent[place:], runner, table, out)
+        self.recent.insert(place, record)
+
+    def _recode(self, earlier: Variables, model: Model) -> None:
+        variables, old, new = self.variables, earlier.schema, self.variables.schema
+        for clock in (track.clock for track in (self.track, self.settled) if track):
+            clock.held = variables.recoded(clock.held[None], old.inputs, new.inputs)[0]
+            for name, _, slots in stretches(new.inputs):
+                default = None if name in old.inputs else defaults_of(model).get(name)
+                if isinstance(default, int | float | str) and clock.started:  # it has held until now
+                    clock.held[slots] = variables.code(name, default) if isinstance(default, str) else default
+        if self.recent:
+            ticks, y, inputs = _split(self.recent, old.observed_size)
+            y = variables.recoded(y, old.observed, new.observed)
+            self.recent = list(np.hstack([ticks, y, variables.recoded(inputs, old.inputs, new.inputs)]))
 
 
 def awaits_step(clock: Clock) -> bool:
@@ -97,6 +101,16 @@ def _advance(runner: Runner, track: Track, table: Table, rows: Indices, out: Rep
     if awaits_step(track.clock):
         _take_first_spacing(track.clock, table.timeline, table.ticks[rows % len(table.ticks)])
     runner.advance(track, table, rows, out, lambda _: None)
+
+
+def _replayed(track: Track, records: list[Vector], runner: Runner, like: Table, out: Report) -> Track:
+    """A copy of the track, after these rows."""
+    track = _copied(track, runner.method.random)
+    if records:
+        ticks, y, inputs = _split(records, like.y.shape[1])
+        unread = Report(runner.model, len(y), ["predicted"] * bool(out.predicted.size), out.health_names)
+        _advance(runner, track, Table(like.timeline.at(ticks), y, inputs, like.events), np.arange(len(y)), unread)
+    return track
 
 
 def _take_first_spacing(clock: Clock, timeline: Timeline, ticks: Matrix) -> None:

@@ -1,27 +1,41 @@
 """Filtering rows as they arrive."""
 
 from collections.abc import Collection, Hashable
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
-from seqbayes.errors import DataError, ModelError, SeqbayesError
+from seqbayes.errors import DataError
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.model.model import Model
-from seqbayes.streams.arrangement import as_dataset
+from seqbayes.streams.arrangement import as_dataset, require_model
+from seqbayes.streams.limits import require_room
 from seqbayes.streams.live import checkpoint, chunks
 from seqbayes.streams.live.chunks import Key
 from seqbayes.streams.live.engine import Engine, place, voice
-from seqbayes.streams.live.series import Series, awaits_step
-from seqbayes.streams.live.single import FIRST, as_time, first_row, is_missing
+from seqbayes.streams.live.series import Series
+from seqbayes.streams.live.single import FIRST, first_row
+from seqbayes.streams.live.values import as_time, is_missing
 from seqbayes.streams.live.variables import Variables
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import check_names, fields, provenance, to_dataset, what_to_keep
 from seqbayes.streams.runner import require_method, seed_from
 from seqbayes.streams.storage import PathLike
 from seqbayes.streams.table import Table
+from seqbayes.streams.timeline import Timeline
+
+
+class _Filtered(NamedTuple):
+    """Some rows' report, and what the stream becomes if it takes them."""
+
+    state: checkpoint.State
+    engine: Engine
+    keep: Collection[str]
+    out: Report
+    observations: Observations
 
 
 class Stream:
@@ -50,17 +64,34 @@ class Stream:
         keep: Collection[str] | None = None,
         dim: str = "time",
     ) -> None:
-        if not isinstance(model, Model):
-            raise ModelError(f"the first argument must be a sb.Model, not a {type(model).__name__}")
+        require_model(model)
         require_method(method)
-        if isinstance(lateness, int | float | np.floating | np.integer) and not 0 <= lateness.real < 1e300:
-            raise SeqbayesError(f"lateness= must be a duration, or a finite number from 0 up, not {lateness!r}")
+        if lateness is not None:
+            Timeline([np.datetime64(0, "s")], model).span(lateness, "lateness")  # to refuse a wrong one at once
         self.model, self.method, self.series, self.seed = model, method, series, seed_from(rng)
         self.lateness, self.keep, self.dim = lateness, None if keep is None else what_to_keep(keep, 0), dim
         self.attrs: dict[str, Any] = {}
         self._state = checkpoint.State(naming=() if series is None else (series,))
         self._engine: Engine | None = None  # bound at the first row, and again after a failure
         self._voiced: set[str] = set()
+
+    def __repr__(self) -> str:
+        state, lines = self._state, [f"<seqbayes.Stream of {', '.join(self.model.priors)}>"]
+        clocks = [each.track.clock for each in state.series.values()]
+        latest = max(([clock.latest, clock.latest_part] for clock in clocks), default=None)
+        facts = {
+            "method": self.method,
+            "observes": ", ".join(self.model.observed),
+            "series": f"{len(clocks):,} by {', '.join(map(str, state.naming))}" if state.naming else None,
+            "latest": "no row yet" if latest is None else chunks.time_at(latest, state.times),
+            "lateness": self.lateness,
+            "seed": self.seed if self.method.random else None,
+        }
+        return "\n".join(lines + [f"  {name + ':':<10}{fact}" for name, fact in facts.items() if fact is not None])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `copy.deepcopy`. An engine holds views of its own memory, and is made again when needed."""
+        return vars(self) | {"_engine": None}
 
     @property
     def labels(self) -> list[Any]:
@@ -76,25 +107,23 @@ class Stream:
         if engine is None or not (single := engine.single).fill(time, values):
             return self._update_as_chunk(time, values, key)
 
-        def check() -> None:
+        def doubt() -> None:
             reservations = engine.reservations(single.table, single.out, single.health)
             voice(reservations, self._voiced, lambda _: self._locate(time, key))
 
         series = state.series.get(key)
         try:
+            if series and single.goes_in_place(series, state.lateness):
+                return single.filter_in_place(series, state.lateness, doubt)
             with np.errstate(all="ignore"):
-                if series and series.variables is state.variables and self._runs_in_place(engine, series):
-                    single.filter_in_place(series.track, check)
-                else:
-                    single.clear_report()
-                    series = self._working_copy(engine, key, table := single.fresh_table(), key)
-                    series.advance(engine.runner, table, FIRST, single.out, state.lateness)
-                    check()
-                    state.series[key] = series
+                series = self._working_copy(engine, key, table := single.fresh_table(), key)
+                series.advance(engine.runner, table, FIRST, single.out, state.lateness)
+            result = single.result(doubt)
         except BaseException as error:
             self._abandon(error, self._locate(time, key))
             raise
-        return single.result()
+        state.series[key] = series
+        return result
 
     def run(self, chunk: Any) -> xr.Dataset:
         """Take the rows of a Dataset or DataFrame, and return their result as `sb.run` does."""
@@ -109,19 +138,25 @@ class Stream:
             raise DataError(
                 f"the chunk has none of {', '.join(self.model.observed)}; it has {list(data.variables)}"
             )
-        return self._dataset(*self._filter(data)) if data.sizes[self.dim] else data.drop_vars(data.data_vars)
+        if not data.sizes[self.dim]:
+            return data.drop_vars(data.data_vars)
+        result = self._dataset(filtered := self._filter(data))
+        self._state, self._engine = filtered.state, filtered.engine
+        return result
 
-    def forecast(self, times: Any, **inputs: Any) -> xr.Dataset:
+    def forecast(self, times: Any, *, keep: Collection[str] | None = None, **inputs: Any) -> xr.Dataset:
         """What is expected at these times if nothing more is observed; the stream stays as it is.
 
         An input has one value, or one for each time. Name one series by its label, or none to get them all.
+        The state and the observations always come with their standard deviations; `keep=["quantiles"]` adds more.
         """
         naming, keys = self._state.naming, list(self._state.series)
         given = {name: inputs.pop(str(name)) for name in naming if name in inputs}
         if naming and not keys:
             raise DataError("the stream holds no series to forecast")
         data = chunks.of_forecast(self.model, self._state.variables, self.dim, times, inputs)
-        return self._dataset(*self._filter(chunks.labelled(data, naming, given, keys), forecast=True))
+        more = {"sd", "predicted", *what_to_keep(keep or (), 0)}
+        return self._dataset(self._filter(chunks.labelled(data, naming, given, keys), forecast=more))
 
     def drop(self, label: Any) -> None:
         """Forget a series. If its label comes again, it starts from the prior."""
@@ -152,19 +187,17 @@ class Stream:
             key.append(np.asarray(label)[()] if hasattr(label, "dims") else label)
         return tuple(key)
 
-    def _runs_in_place(self, engine: Engine, series: Series) -> bool:
-        clock = series.track.clock
-        return engine.runner.compiled and self.lateness is None and clock.started and not awaits_step(clock)
-
     def _update_as_chunk(self, time: Any, values: dict[str, Any], key: Key) -> dict[str, Any]:
         labels = dict(zip(self._state.naming, key, strict=True))
         values = {name: value for name, value in values.items() if name not in (*labels, self.dim)}
         data = chunks.of_row(self.model, self._state.variables, self.dim, time, values)
-        engine, out, _ = self._filter(data.assign_coords(labels))
-        return first_row(engine.runner, out, engine.keep)
+        filtered = self._filter(data.assign_coords(labels))
+        result = first_row(filtered.engine.runner, filtered.out, filtered.keep)
+        self._state, self._engine = filtered.state, filtered.engine
+        return result
 
-    def _filter(self, data: xr.Dataset, forecast: bool = False) -> tuple[Engine, Report, Observations]:
-        """Work on copies of the series, which take their places only if all went well."""
+    def _filter(self, data: xr.Dataset, forecast: Collection[str] = ()) -> _Filtered:
+        """Work on copies of the series, and leave the stream as it is. `forecast` is what one must also keep."""
         state = self._state
         data, absent = chunks.completed(data, self.model, [*state.naming, self.dim])
         observations = Observations(self.model, data, self.dim, self.series)
@@ -172,8 +205,10 @@ class Stream:
         lateness = None if self.lateness is None else timeline.span(self.lateness, "lateness")
         engine = self._engine_for(state.variables.learning(observations, absent), observations)
         runner, table = engine.runner, engine.table_of(observations)
-        out, changed = Report(runner.model, observations.rows, engine.keep, self.method.health), {}
-        check_names(fields(runner.model, out, engine.keep), [*observations.grid, self.series])
+        keep, changed = {*engine.keep, *forecast}, {}
+        require_room(self.model, runner.model.schema, self.method, observations.rows, keep)
+        out = Report(runner.model, observations.rows, keep, self.method.health)
+        check_names(fields(runner.model, out, keep), [*observations.grid, self.series])
         try:
             with np.errstate(all="ignore"):
                 for _, rows in observations.each_series():
@@ -192,20 +227,14 @@ class Stream:
             raise
         health = dict(zip(out.health_names, out.healths.T, strict=True))
         voice(engine.reservations(table, out, health), self._voiced, observations.locate)
-        if not forecast:
-            state.series |= changed
-            state.variables, state.naming, state.times, state.lateness = (
-                engine.variables,
-                naming,
-                timeline.kind,
-                lateness,
-            )
-            state.takes_time, self._engine = self.dim in self.model.input_names, engine
-        return engine, out, observations
+        after = replace(state, series=state.series | changed, variables=engine.variables, naming=naming)
+        after.times, after.lateness, after.takes_time = timeline.kind, lateness, self.dim in self.model.input_names
+        return _Filtered(after, engine, keep, out, observations)
 
     def _engine_for(self, variables: Variables, observations: Observations) -> Engine:
         if self._engine is not None and self._engine.variables is variables:
             return self._engine
+        require_room(self.model, variables.schema, self.method, 1, self.keep)
         return Engine(self.model, self.method, self.seed, self.keep, variables, observations.timeline)
 
     def _working_copy(self, engine: Engine, key: Key, table: Table, labels: Any) -> Series:
@@ -221,8 +250,7 @@ class Stream:
         places: list[tuple[Hashable, Any]] = [(self.dim, time), *zip(self._state.naming, key, strict=True)]
         return ", ".join(f"{name} {label}" for name, label in places)
 
-    def _dataset(self, engine: Engine, out: Report, observations: Observations) -> xr.Dataset:
-        model = engine.runner.model
-        return to_dataset(
-            fields(model, out, engine.keep), model, observations, provenance(self.method, model, self.seed)
-        )
+    def _dataset(self, filtered: _Filtered) -> xr.Dataset:
+        model = filtered.engine.runner.model
+        attrs = provenance(self.method, model, self.seed)
+        return to_dataset(fields(model, filtered.out, filtered.keep), model, filtered.observations, attrs)

@@ -26,7 +26,6 @@ class Variables:
     """Rows are encoded by one of these. Learning more makes a new one, so that a failed call can be undone."""
 
     schema: Schema = field(default_factory=lambda: Schema({}))
-    guessed: tuple[str, ...] = ()  # no value has shown yet what these are
     coords: dict[Hashable, Any] = field(default_factory=dict)  # along the dimensions within one row
     _codes: dict[str, dict[Any, int]] = field(default_factory=dict)
 
@@ -34,7 +33,7 @@ class Variables:
         """These variables as they stand after more rows: the same object, if those show nothing new."""
         model, theirs = observations.model, observations.schema
         observed, inputs = dict(self.schema.observed), dict(self.schema.inputs)
-        known = {*observed, *inputs} - {*self.guessed}
+        known = {*observed, *inputs} - {*self.schema.guessed}
         for name in (name for name in model.observed if name not in absent):
             if name in known:
                 _require_same_shape(name, observed[name], theirs.observed[name])
@@ -56,7 +55,7 @@ class Variables:
         before, after = self.schema.observed | self.schema.inputs, observed | inputs
         guessed = tuple(name for name in (*model.observed, *inputs) if name not in known)
         coords = self._coords_with(observations)
-        same = guessed == self.guessed and all(column is before.get(name) for name, column in after.items())
+        same = guessed == self.schema.guessed and all(column is before.get(name) for name, column in after.items())
         if same and len(coords) == len(self.coords):
             return self
         sizes = {dim: size for dim, size in theirs.sizes.items() if dim not in observations.grid}
@@ -65,7 +64,9 @@ class Variables:
             for name, shape in zip(sensor.names, _shapes_returned(model, schema, sensor), strict=True):
                 if name not in known:
                     observed[name] = Column(dims_of(model, name, shape), shape)
-        return Variables(replace(schema, observed={n: observed[n] for n in model.observed}), guessed, coords)
+        return Variables(
+            replace(schema, observed={n: observed[n] for n in model.observed}, guessed=guessed), coords
+        )
 
     def events(self, model: Model) -> Indices:
         """The inputs whose arrival moves a belief on."""
