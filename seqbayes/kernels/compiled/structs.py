@@ -179,12 +179,7 @@ def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: st
 
 @extending.unbox(_StructType)
 def _unbox(_: Any, struct: Any, c: Any) -> Any:
-    # The name is made once: a new string at every call would miss Python's cache of attributes, and fill it.
-    name = cgutils.add_global_variable(c.builder.module, c.pyapi.pyobj, "address_name")
-    name.linkage, name.initializer = "internal", c.pyapi.get_null_object()
-    with cgutils.if_unlikely(c.builder, cgutils.is_null(c.builder, c.builder.load(name))):
-        c.builder.store(c.pyapi.string_from_constant_string("_address"), name)
-    address = c.pyapi.object_getattr(struct, c.builder.load(name))
+    address = c.pyapi.object_getattr_string(struct, "_address")
     value = c.pyapi.long_as_longlong(address)
     c.pyapi.decref(address)
     return extending.NativeValue(value)
