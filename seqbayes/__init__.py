@@ -5,8 +5,10 @@ from seqbayes.errors import DataError, ModelError, SeqbayesError, SeqbayesWarnin
 from seqbayes.evaluation import accessor as _accessor  # noqa: F401 (registers `.seqbayes`)
 from seqbayes.evaluation.compare import compare
 from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
+from seqbayes.filters.ensemble_kalman import EnsembleKalmanFilter
 from seqbayes.filters.extended import ExtendedKalmanFilter
 from seqbayes.filters.kalman import KalmanFilter
+from seqbayes.filters.localization import Localization
 from seqbayes.filters.particle import ParticleFilter
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.transforms import kalman_transform, unscented_transform
@@ -30,6 +32,7 @@ from seqbayes.version import __version__
 __all__ = [
     "ODE",
     "DataError",
+    "EnsembleKalmanFilter",
     "EnsembleKalmanInversion",
     "ExtendedKalmanFilter",
     "Filter",
@@ -38,6 +41,7 @@ __all__ = [
     "Inversion",
     "KalmanFilter",
     "Linear",
+    "Localization",
     "LogNormal",
     "Model",
     "ModelError",

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqbayes.filters.analysis import Analysis
 from seqbayes.filters.ensemble_smoother import regress_backward
 from seqbayes.filters.gating import screen
+from seqbayes.filters.misfit import Misfit
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Forecaster, Report
 from seqbayes.filters.requirements import require_moments
@@ -25,6 +27,8 @@ class Ensemble(NamedTuple):
     nis: float = math.nan
     steps: float = math.nan
     streaks: Vector = np.zeros(0)  # for each sensor, how many times running its gate has rejected it
+    inflation: float = math.nan
+    history: Matrix = np.zeros((2, 0))  # what adaptive inflation remembers
 
 
 class EnsembleFilter(Filter):
@@ -54,13 +58,13 @@ class EnsembleFilter(Filter):
         if transition.failures:
             members = redraw_failed(unrolled(members, model), transition.failed, rng)
         model.space.confine(members)
-        return Ensemble(members, streaks=belief.streaks)
+        return Ensemble(members, streaks=belief.streaks, history=belief.history)
 
     def update(
         self, belief: Ensemble, model: BoundModel, row: Row, y: Vector, rng: Random
     ) -> tuple[Ensemble, float]:
         members, steps, log_likelihood = belief.members, 0.0, 0.0
-        nis = screen(members, np.full(self.members, 1 / self.members), belief.streaks, model, y)
+        nis = screen(members, np.full(self.members, 1 / self.members), belief.streaks, model, y, self.nis)
         for sensor in model.sensors_observing(y):
             after, term = self.assimilate(unrolled(members, model), model, sensor, y, rng)
             members, nis, steps, log_likelihood = (
@@ -70,13 +74,23 @@ class EnsembleFilter(Filter):
                 log_likelihood + term,
             )
             model.space.confine(members)
-        return Ensemble(members, nis, steps, belief.streaks), log_likelihood
+        return belief._replace(members=members, nis=nis, steps=steps), log_likelihood
 
     def assimilate(
         self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
     ) -> tuple[Ensemble, float]:
         """New members given one sensor's data, and its log-likelihood. Angles come and go unwrapped."""
         raise NotImplementedError
+
+    def analysis(self, sensor: Part) -> Analysis:
+        return Analysis()
+
+    def nis(self, sensor: Part, members: Matrix, weights: Vector, model: BoundModel, y: Vector) -> float:
+        """What a gate judges by."""
+        evaluated = model.evaluate(sensor, members, model.row)
+        misfit = Misfit(evaluated, y)
+        misfits = misfit.whitened(evaluated, misfit.residuals(evaluated))
+        return self.analysis(sensor).of(misfit.present).evidence(misfits)[0]
 
     def forecast(self, belief: Ensemble, model: BoundModel, row: Row, out: Report) -> None:
         Forecaster(model, out).sample(belief.members, correction=self.members / (self.members - 1))
@@ -85,7 +99,7 @@ class EnsembleFilter(Filter):
         weights = np.full(self.members, 1 / self.members)
         out.write_sample(model.space.natural(belief.members), weights, self.members / (self.members - 1))
         if out.observed:
-            out.health(nis=belief.nis, steps=belief.steps)
+            out.health(**{name: getattr(belief, name) for name in self.health})
 
     def backward(
         self, filtered: Ensemble, predicted: Ensemble, smoothed: Ensemble, model: BoundModel, row: Row, rng: Random

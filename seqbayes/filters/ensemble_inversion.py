@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from seqbayes.errors import ModelError
-from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, redraw_failed
-from seqbayes.filters.misfit import Misfit, settle_student
+from seqbayes.filters.ensemble import EnsembleFilter
 from seqbayes.filters.protocol import require_choice, require_count
+from seqbayes.filters.tempered import TemperedSteps
 from seqbayes.filters.unscented_inversion import ITERATION_SETTINGS, check_iteration, refuse_iteration
-from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.ensemble import Transform, adaptive_step, coordinates_of, linear_evidence, matched
+from seqbayes.kernels.compiled import Matrix
+from seqbayes.kernels.ensemble import Transform, matched
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
-from seqbayes.model.noise import GAUSSIAN, STUDENT_T
-from seqbayes.model.part import Part
 
 _SETTINGS_OF = {
     "mean-field": ITERATION_SETTINGS,
@@ -79,7 +77,7 @@ class EnsembleKalmanInversion(EnsembleFilter):
             raise ModelError(f"scheme={self.scheme!r} needs all the data at once; use sb.invert, or leave it out")
         refuse_iteration(self)
         super().prepare(model)
-        return TemperedSteps(self)
+        return TemperedSteps(model, self.members, self.update == "stochastic", None, self.fixed_step)
 
     def fixed_step(self, taken: int, done: float) -> float | None:
         """The Δt that follows `taken` others, which came to `done`; `None` if the steps adapt."""
@@ -90,56 +88,5 @@ class EnsembleKalmanInversion(EnsembleFilter):
         return min(self.steps[taken], 1 - done) if taken < len(self.steps) - 1 else 1 - done
 
 
-class TemperedSteps(EnsembleFilter):
-    """The sensor is evaluated afresh for each power of the likelihood, so the members follow its curves."""
-
-    def __init__(self, method: EnsembleKalmanInversion) -> None:
-        self.method, self.members = method, method.members
-
-    def assimilate(
-        self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
-    ) -> tuple[Ensemble, float]:
-        evaluated = model.evaluate(sensor, members, model.row)
-        misfit = Misfit(evaluated, y)
-        residuals = misfit.residuals(evaluated)
-
-        def reweighted(mean_squares: Vector) -> Matrix:
-            misfit.reweight(evaluated, mean_squares)
-            return misfit.whitened(evaluated, residuals)
-
-        if sensor.family == STUDENT_T:
-            settle_student(residuals, reweighted)
-        straight = sensor.family in (GAUSSIAN, STUDENT_T) and sensor.spread.shared
-        straight = straight and not model.space.distorts and bool(sensor.function.affine)
-
-        # The prediction's own standard coordinates ride along, to measure the likelihood by at the end.
-        size = len(members)
-        joint = np.vstack([members, math.sqrt(self.members - 1) * coordinates_of(members)])
-        done, steps = 0.0, 0
-        while True:
-            sound = ~evaluated.failed if evaluated.failures else slice(None)
-            misfits = misfit.whitened(evaluated, residuals)[:, sound]
-            if done >= 1:
-                break
-            step = self.method.fixed_step(steps, done) or (_safe_step if straight else adaptive_step)(misfits, done)
-            if self.method.update == "stochastic":
-                joint[:, sound] = perturbed_update(joint[:, sound], math.sqrt(step) * misfits, rng)
-            else:
-                joint[:, sound] = Transform.from_misfits(math.sqrt(step) * misfits)(joint[:, sound])
-            if evaluated.failures:
-                joint = redraw_failed(joint, evaluated.failed, rng)
-            done, steps = 1.0 if step == 1 - done else done + step, steps + 1
-            evaluated = model.evaluate(sensor, joint[:size], model.row)
-            residuals = misfit.residuals(evaluated)
-
-        nis, log_determinant = linear_evidence(misfits, joint[size:, sound])
-        return Ensemble(joint[:size], nis, steps), misfit.log_constant - (nis + log_determinant) / 2
-
-
 def perturbed_update(members: Matrix, misfits: Matrix, rng: Random) -> Matrix:
     return Transform.perturbed(misfits, matched(rng.normals(*misfits.shape), members))(members)
-
-
-def _safe_step(misfits: Matrix, done: float) -> float:
-    """A straight sensor needs no tempering, but shrinking the spread too far at once would lose its digits."""
-    return float(min(1e8 / (misfits.var(axis=1).sum() + 1e-300), 1 - done))

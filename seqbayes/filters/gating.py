@@ -5,6 +5,7 @@ state is then widened until it can take the observation in.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -35,19 +36,26 @@ def rejects(sensor: Part, nis: float, count: int, streaks: Vector, number: int, 
     return rejected
 
 
-def screen(points: Matrix, weights: Vector, streaks: Vector, model: BoundModel, y: Vector) -> float:
+def screen(
+    points: Matrix,
+    weights: Vector,
+    streaks: Vector,
+    model: BoundModel,
+    y: Vector,
+    measure: Callable[..., float] | None = None,
+) -> float:
     """Gate a cloud of points: blank what is rejected in `y`, widen `points` if lost; returns the `nis` skipped."""
-    skipped, states = 0.0, model.space.states
+    skipped, states, measure = 0.0, model.space.states, measure or _nis
     for number, sensor in enumerate(model.sensors):
         values = y[sensor.first : sensor.first + sensor.size]
         if not (sensor.gates.size and (count := np.count_nonzero(~np.isnan(values)))):
             continue
-        nis, done = _nis(sensor, points, weights, model, y), 0
+        nis, done = measure(sensor, points, weights, model, y), 0
         while factor := widening(sensor, nis, count, streaks[number], done):
             moving = unwrapped(points, weights, model.space.periods)[:states]
             points[:states] = moving + (factor - 1) * (moving - (moving @ weights)[:, None])
             model.space.confine(points)
-            nis, done = _nis(sensor, points, weights, model, y), done + 1
+            nis, done = measure(sensor, points, weights, model, y), done + 1
         if rejects(sensor, nis, count, streaks, number, model.row):
             values[:], skipped = np.nan, skipped + nis
     return skipped

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.ensemble import Transform
+from seqbayes.kernels.ensemble import updated
 from seqbayes.kernels.moments import unwrapped, wrapped
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import LOG_NORMAL
@@ -77,7 +77,9 @@ def student_noise(scales: Vector, dfs: Vector, mean_squares: Vector) -> tuple[Ve
     return np.array([sd for sd, _ in pairs]), sum(term for _, term in pairs)
 
 
-def settle_student(residuals: Matrix, whitened: Callable[[Vector], Matrix]) -> Matrix:
+def settle_student(
+    residuals: Matrix, whitened: Callable[[Vector], Matrix], update: Callable[[Matrix, Matrix], Matrix] = updated
+) -> Matrix:
     """Reweight until the noise agrees with the residuals that a Kalman update with it would leave.
 
     `whitened` gives the misfits under the noise that suits some mean squares of the residuals.
@@ -85,7 +87,7 @@ def settle_student(residuals: Matrix, whitened: Callable[[Vector], Matrix]) -> M
     left = residuals
     for _ in range(MOST_REWEIGHTINGS):
         before = left.mean(axis=1) ** 2 + left.var(axis=1, ddof=1)
-        left = Transform.from_misfits(misfits := whitened(before))(residuals)
+        left = update(residuals, misfits := whitened(before))
         if np.allclose(left.mean(axis=1) ** 2 + left.var(axis=1, ddof=1), before, rtol=1e-2, atol=0):
             break
     return misfits

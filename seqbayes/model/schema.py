@@ -35,6 +35,8 @@ class Schema:
     available: tuple[Hashable, ...] = ()  # all that could be an input, for messages
     given: dict[str, Column] = field(default_factory=dict)  # parameters whose values are set between runs
     guessed: tuple[str, ...] = ()  # in a stream, what no row has shown yet, and so is taken for a number
+    # The dimensions and values of the coordinates that lie within a row, and so can say where its values are.
+    coords: Mapping[Hashable, tuple[tuple[Hashable, ...], Any]] = field(default_factory=dict)
 
     @property
     def observed_size(self) -> int:

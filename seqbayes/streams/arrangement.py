@@ -122,6 +122,8 @@ class Arrangement:
         """Functions see bare arrays, so labels in another order than a variable's would be mismatched unseen."""
         for name, variable in self.model.variables.items():
             for dim in (dim for dim in variable.dims if dim in variable.coords and dim in self.variables):
+                if self.variables[dim].dims not in ((), (dim,)):
+                    continue  # where along that dimension some stations lie
                 theirs, ours = self.variables[dim].values, np.asarray(variable.coords[dim])
                 same = np.allclose if theirs.dtype.kind == ours.dtype.kind == "f" else np.array_equal
                 if theirs.shape != ours.shape or not same(theirs, ours):

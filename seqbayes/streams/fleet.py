@@ -1,6 +1,5 @@
 """Taking every series of a table through the loop, on all cores where that pays."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import numpy as np
 from seqbayes.errors import SeqbayesError, warn
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Indices
+from seqbayes.kernels.threads import cores
 from seqbayes.streams.arrangement import Arrangement
 from seqbayes.streams.limits import require_few_steps
 from seqbayes.streams.observations import Observations
@@ -163,10 +163,6 @@ def _worth_threads(runner: Runner, legs: list[Leg], out: Report) -> bool:
     in_python = any(function.route >= VECTORIZED for function in runner.model.functions)
     work = sum(len(leg.rows) for leg in legs) * getattr(runner.method, "particles", 1)
     return not in_python and work >= max(_WORK_FOR_A_THREAD, _WORK_IN_A_SERIES * len(legs))
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _reservations(runners: list[Runner], observations: Observations, out: Report) -> dict[str, str]:

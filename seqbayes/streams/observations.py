@@ -1,5 +1,6 @@
 """A Dataset, as one model reads it: a table of rows, and the series that they belong to."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +38,7 @@ class Observations(Arrangement):
             {name: column for name, (column, _) in inputs.items()},
             self.sizes,
             tuple(name for name in variables if name not in model.observed),
+            coords=self._coords_within_rows(),
         )
         events = [
             column.timed and name in model.transition_names
@@ -47,6 +49,13 @@ class Observations(Arrangement):
             np.hstack([np.empty((self.rows, 0)), *(v for _, v in each.values())]) for each in (observed, inputs)
         )
         self.table = Table(self.timeline, y, given, np.flatnonzero(events))
+
+    def _coords_within_rows(self) -> dict[Hashable, tuple[tuple[Hashable, ...], Any]]:
+        coords = {name: self.variables[name] for name in self.data.coords} if self.own else {}
+        within = {
+            name: each for name, each in coords.items() if each.dims and {*each.dims} <= self.own - {self.dim}
+        }
+        return {name: (each.dims, each.values.copy()) for name, each in within.items() if each.dtype.kind in "fiu"}
 
     def _read_observed(self, name: str, sensor: Sensor) -> tuple[Column, Matrix]:
         variable = self.variables[name]

@@ -115,6 +115,12 @@ def with_coordinates(
     added: dict[Hashable, Any] = {
         name: labels for unknown in model.space.unknowns for name, labels in unknown.variable.coords.items()
     }
+    # Stations' places may share a name with the state's own coordinate, and then take their dimension's as well.
+    for name in [name for name, each in coords.items() if each.dims and name not in (*indexes, *each.dims)]:
+        own = added.get(name)
+        if name in dims_used or (isinstance(own, tuple) and xr.Variable(*own).dims != coords[name].dims):
+            coords[f"{coords[name].dims[-1]}_{name}"] = coords[name]
+            del coords[name]
     if "quantile" in dims_used:
         added["quantile"] = QUANTILES
     if "unknown" in dims_used and "unknown" not in coords:

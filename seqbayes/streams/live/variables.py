@@ -56,10 +56,14 @@ class Variables:
         guessed = tuple(name for name in (*model.observed, *inputs) if name not in known)
         coords = self._coords_with(observations)
         same = guessed == self.schema.guessed and all(column is before.get(name) for name, column in after.items())
+        places = {**self.schema.coords, **theirs.coords}
+        same = same and all(_same_places(each, self.schema.coords.get(name)) for name, each in places.items())
         if same and len(coords) == len(self.coords):
             return self
         sizes = {dim: size for dim, size in theirs.sizes.items() if dim not in observations.grid}
-        schema = replace(theirs, observed=observed, inputs=inputs, sizes={**self.schema.sizes, **sizes})
+        schema = replace(
+            theirs, observed=observed, inputs=inputs, sizes={**self.schema.sizes, **sizes}, coords=places
+        )
         for sensor in (sensor for sensor in model.sensors if {*sensor.names} - known):
             for name, shape in zip(sensor.names, _shapes_returned(model, schema, sensor), strict=True):
                 if name not in known:
@@ -144,6 +148,10 @@ def _require_same_shape(name: str, ours: Column, theirs: Column) -> None:
     if ours.shape != theirs.shape or (ours.dims != theirs.dims and {*ours.dims} == {*theirs.dims}):
         now, before = (dict(zip(each.dims, each.shape, strict=True)) or "one value" for each in (theirs, ours))
         raise DataError(f"{name!r} has the shape {now} in each row, but had {before} in the earlier rows")
+
+
+def _same_places(ours: Any, theirs: Any) -> bool:
+    return theirs is not None and ours[0] == theirs[0] and np.array_equal(ours[1], theirs[1], equal_nan=True)
 
 
 def _merged(name: str, ours: Column, theirs: Column, values: Matrix) -> Column:

@@ -1,0 +1,113 @@
+"""Taking a sensor's data into an ensemble, in as many Kalman updates as its curves call for."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from seqbayes.filters.analysis import Analysis, LocalAnalysis
+from seqbayes.filters.atlas import Atlas
+from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, redraw_failed
+from seqbayes.filters.localization import Localization
+from seqbayes.filters.misfit import Misfit, settle_student
+from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.ensemble import adaptive_step, anomalies_of, coordinates_of, linear_evidence, matched
+from seqbayes.kernels.random import Random
+from seqbayes.model.bound import BoundModel
+from seqbayes.model.noise import GAUSSIAN, STUDENT_T
+from seqbayes.model.part import Part
+
+
+class TemperedSteps(EnsembleFilter):
+    """The likelihood comes in as powers Δt that sum to one, and the sensor is evaluated afresh for each.
+
+    `fixed_step` gives the Δt that follows some others, from their number and their sum, or `None` to adapt it.
+    """
+
+    def __init__(
+        self,
+        model: BoundModel,
+        members: int,
+        stochastic: bool,
+        localization: Localization | None = None,
+        fixed_step: Callable[[int, float], float | None] = lambda taken, done: None,
+    ) -> None:
+        self.members, self.stochastic, self.fixed_step = members, stochastic, fixed_step
+        self.atlas = None if localization is None else Atlas(localization, model)
+        self.straight = {sensor.first: _is_straight(sensor, model) for sensor in model.sensors}
+        self._local: dict[int, LocalAnalysis] = {}
+
+    def analysis(self, sensor: Part) -> Analysis:
+        if self.atlas is None:
+            return super().analysis(sensor)
+        positions, local = self.atlas.locate(sensor), self._local.get(sensor.first)
+        if local is None or local.data is not positions:
+            local = self._local[sensor.first] = LocalAnalysis(
+                self.atlas.localization, self.atlas.unknowns, positions
+            )
+        return local
+
+    def assimilate(
+        self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
+    ) -> tuple[Ensemble, float]:
+        evaluated = model.evaluate(sensor, members, model.row)
+        misfit = Misfit(evaluated, y)
+        residuals, analysis = misfit.residuals(evaluated), self.analysis(sensor).of(misfit.present)
+
+        def reweighted(mean_squares: Vector) -> Matrix:
+            misfit.reweight(evaluated, mean_squares)
+            return misfit.whitened(evaluated, residuals)
+
+        def sound_misfits() -> tuple[Matrix, np.ndarray | slice]:
+            sound = ~evaluated.failed if evaluated.failures else slice(None)
+            return misfit.whitened(evaluated, residuals)[:, sound], sound
+
+        if sensor.family == STUDENT_T:
+            settle_student(residuals, reweighted, analysis.update_data)
+        misfits, sound = sound_misfits()
+        choose_step = _safe_step if self.straight[sensor.first] else adaptive_step
+        step, done, steps = self.fixed_step(0, 0.0) or choose_step(misfits, 0.0), 0.0, 0
+
+        # After several steps a line through the final members judges the data best; the prediction's own standard
+        # coordinates ride along for that. They have no place, so a local analysis cannot carry them.
+        size, refits = len(members), step < 1 and self.atlas is None
+        if refits:
+            members = np.vstack([members, math.sqrt(self.members - 1) * coordinates_of(members)])
+        else:
+            (nis, log_determinant), log_constant = analysis.evidence(misfits), misfit.log_constant
+        while True:
+            moving = members[:, sound]
+            noise = matched(rng.normals(*misfits.shape), moving[:size]) if self.stochastic else None
+            moved = analysis.update(moving, math.sqrt(step) * misfits, noise)
+            members = _with_failed_redrawn(moved, evaluated.failed, rng) if evaluated.failures else moved
+            done, steps = 1.0 if step == 1 - done else done + step, steps + 1
+            if done < 1 or refits:
+                evaluated = model.evaluate(sensor, members[:size], model.row)
+                residuals = misfit.residuals(evaluated)
+                misfits, sound = sound_misfits()
+            if done >= 1:
+                break
+            step = self.fixed_step(steps, done) or choose_step(misfits, done)
+        if refits:
+            (nis, log_determinant), log_constant = (
+                linear_evidence(misfits, members[size:, sound]),
+                misfit.log_constant,
+            )
+        return Ensemble(members[:size], nis, steps), log_constant - (nis + log_determinant) / 2
+
+
+def _is_straight(sensor: Part, model: BoundModel) -> bool:
+    steady = sensor.family in (GAUSSIAN, STUDENT_T) and sensor.spread.shared
+    return bool(steady and not model.space.distorts and sensor.function.affine)
+
+
+def _safe_step(misfits: Matrix, done: float) -> float:
+    """A straight sensor needs no tempering, but shrinking the spread too far at once would lose its digits."""
+    outputs = anomalies_of(misfits)
+    return float(min(1e8 * misfits.shape[1] / (np.einsum("ij,ij", outputs, outputs) + 1e-290), 1 - done))
+
+
+def _with_failed_redrawn(sound: Matrix, failed: np.ndarray, rng: Random) -> Matrix:
+    members = np.empty((len(sound), len(failed)))
+    members[:, ~failed] = sound
+    return redraw_failed(members, failed, rng)

@@ -1,0 +1,80 @@
+"""Keeping a small ensemble's spread honest."""
+
+import math
+
+import numpy as np
+
+from seqbayes.kernels.compiled import Matrix, Vector, simd, simd_sum
+from seqbayes.kernels.random import Random
+from seqbayes.kernels.vectors import dot, total, wrap
+
+MEMORY = 10  # updates
+
+
+@simd
+def adapt_inflation(
+    before: Matrix, after: Matrix, periods: Vector, distrust: float, history: Matrix, factors: Vector
+) -> None:
+    """Choose a factor for each variable's anomalies, from the members on either side of an update.
+
+    The gain is estimated from a sample, so a share of each step of the mean, `distrust`, is error that the spread
+    must cover. On average a squared step equals the variance removed, if the filter is right about its errors;
+    where it has lately been more, that share grows. A variable never ends wider than it was before the update, so
+    one that the data say nothing about cannot blow up. `history` holds those two averages, as fractions of the variance.
+    """
+    steps, removals = history[0], history[1]
+    for i in range(len(factors)):
+        (old_mean, old), (new_mean, new) = moments(before[i]), moments(after[i])
+        factors[i] = 1.0
+        if 0 < new < old:
+            steps[i] += (wrap(new_mean - old_mean, periods[i]) ** 2 / old - steps[i]) / MEMORY
+            removals[i] += ((old - new) / old - removals[i]) / MEMORY
+            surprise = max(steps[i] / removals[i], 1.0)
+            factors[i] = math.sqrt(min(1 + distrust * steps[i] * surprise**2, old / new))
+
+
+@simd_sum
+def moments(values: Vector) -> tuple[float, float]:
+    """A sample's mean and variance."""
+    mean, squares = total(values) / len(values), 0.0
+    for p in range(len(values)):
+        squares += (values[p] - mean) ** 2
+    return mean, squares / (len(values) - 1)
+
+
+def rotated(anomalies: Matrix, rng: Random) -> Matrix:
+    """Anomalies with the same mean and covariance, turned uniformly at random."""
+    size, count = anomalies.shape
+    if size < count - 1:
+        root = np.linalg.qr(anomalies.T, mode="r").T
+    else:  # a reflection that leaves the last member nothing
+        root = anomalies[:, :-1] - anomalies[:, -1:] / (math.sqrt(count) + 1)
+    axes, turned = rng.normals(1 + root.shape[1], count), np.zeros((size, count))
+    axes[0] = 1.0
+    _orthonormalise(axes)
+    _add_product(np.ascontiguousarray(root), axes[1:], turned)
+    return turned
+
+
+@simd
+def _orthonormalise(rows: Matrix) -> None:
+    """Gram and Schmidt's process, twice over for the last digits."""
+    for i in range(len(rows)):
+        for _ in range(2):
+            for k in range(i):
+                along = dot(rows[i], rows[k])
+                for p in range(rows.shape[1]):
+                    rows[i, p] -= along * rows[k, p]
+        scale = 1 / math.sqrt(dot(rows[i], rows[i]))
+        for p in range(rows.shape[1]):
+            rows[i, p] *= scale
+
+
+@simd
+def _add_product(left: Matrix, right: Matrix, out: Matrix) -> None:
+    """BLAS would leave its threads spinning, in the way of the next local update."""
+    for i in range(len(left)):
+        for k in range(len(right)):
+            weight = left[i, k]
+            for p in range(out.shape[1]):
+                out[i, p] += weight * right[k, p]
