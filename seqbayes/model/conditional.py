@@ -92,6 +92,8 @@ class Conditional(Struct):
         checks = [(part.function, self.values, self.lowest), (part.spread, self.spreads, self.least)]
         checks.append((part.df, self.dfs, TINY))
         self.failed[:] = False
+        if part.is_sensor and part.family == LOG_NORMAL:
+            self._allow_unobserved_zeros(row)
         for function, values, lowest in checks:
             invalid = ~((values >= lowest) & (values <= HUGE))
             if not invalid.any():
@@ -104,12 +106,18 @@ class Conditional(Struct):
             if function.shared or (2 * self.failed.sum() > self.count and not self.tolerant):
                 self.give_up()
         self.failures = self.failed.sum()
-        if not self.tolerant:
+        if self.failures and not self.tolerant:
             row.failed = max(row.failed, self.failures)
             row.complaint = self.complaint
         for function, values, _ in checks:
             if not function.shared:
                 values[:, self.failed] = 1.0 if self.failed.all() else values[:, [self.failed.argmin()]]
+
+    def _allow_unobserved_zeros(self, row: Row) -> None:
+        """A median of zero is a sound forecast, as of a drug before its dose; it only cannot explain a value."""
+        missing = np.isnan(row.y[self.part.first : self.part.first + self.part.size])
+        zero = (self.values == 0) & missing[:, None]
+        self.values[zero.all(axis=1) if self.space.gaussian else zero] = TINY
 
     @interpreted
     def give_up(self) -> None:

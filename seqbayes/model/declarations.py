@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from seqbayes.errors import ModelError
-from seqbayes.model.description import Described
+from seqbayes.model.description import Described, brief
 from seqbayes.model.noise import Noise
 
 
@@ -165,4 +165,4 @@ def _check_function_and_noise(owner: str, function: Any, noise: Any) -> None:
     if not (callable(function) or isinstance(function, Linear)):
         raise ModelError(f"a {owner} needs a function or sb.Linear(matrix), not {type(function).__name__}")
     if not isinstance(noise, Noise | None):
-        raise ModelError(f"a {owner}'s noise must be one such as sb.Gaussian(sd=1), not {noise!r}")
+        raise ModelError(f"a {owner}'s noise must be one such as sb.Gaussian(sd=1), not {brief(noise)}")

@@ -30,6 +30,8 @@ def brief(value: Any) -> str:
         return _call(value.dist.name, *value.args, **value.kwds)
     if isinstance(value, type(stats.multivariate_normal())):
         return _call("multivariate_normal", value.mean, value.cov)
+    if type(value).__module__.startswith("scipy.stats") and type(value).__repr__ is object.__repr__:
+        return f"<{type(value).__name__}>"
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key!r}: {brief(each)}" for key, each in value.items()) + "}"
     if isinstance(value, np.ndarray | np.number):

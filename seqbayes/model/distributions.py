@@ -12,6 +12,8 @@ from scipy.stats.distributions import rv_frozen
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Matrix
 from seqbayes.kernels.roots import root_of
+from seqbayes.model.description import brief
+from seqbayes.model.families import family_of, is_complete
 from seqbayes.tracing.layout import Shape
 
 _MULTIVARIATE_NORMAL = type(stats.multivariate_normal())
@@ -28,7 +30,10 @@ def known_value(name: str, value: Any) -> Any:
     except ValueError:
         array = np.array(None)
     if array.dtype.kind not in "fiub" or not array.size or not np.isfinite(array).all():
-        raise ModelError(f"{name!r} must be a scipy.stats distribution or finite numbers, not {value!r}")
+        raise ModelError(
+            f"{name!r} must be finite numbers or one scipy.stats distribution, such as stats.norm([0, 0], [1, 2]), "
+            f"not {brief(value)}"
+        )
     array.flags.writeable = False
     return array if array.ndim else array.item()
 
@@ -37,6 +42,8 @@ def describe(value: Any) -> tuple[Any, dict[str, Any]]:
     """A prior's family and its arguments by name. A known value is a normal one of no width."""
     if isinstance(value, _MULTIVARIATE_NORMAL):
         return stats.multivariate_normal, {"loc": value.mean, "cov": value.cov}
+    if is_complete(value):
+        return family_of(value)
     if not isinstance(value, rv_frozen):
         return stats.norm, {"loc": value, "scale": 0.0}
     names = [*(value.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
@@ -62,10 +69,10 @@ class Distribution:
     def of(cls, name: str, value: Any, truncation: tuple[Any, Any] | None = None) -> Self:
         if not is_distribution(value):
             value = known_value(name, value)
-        elif not isinstance(value, rv_frozen | _MULTIVARIATE_NORMAL):
+        elif not (isinstance(value, rv_frozen | _MULTIVARIATE_NORMAL) or is_complete(value)):
             raise ModelError(
                 f"the prior of {name!r} must be a frozen distribution of one variable, such as stats.norm(0, 1) "
-                f"with numbers or arrays as arguments, or stats.multivariate_normal(mean, cov); not {value!r}"
+                f"with numbers or arrays as arguments, or stats.multivariate_normal(mean, cov); not {brief(value)}"
             )
         family, given = describe(value)
         try:

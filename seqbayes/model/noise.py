@@ -22,7 +22,7 @@ class Noise(Described):
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, init=False)
 class Gaussian(Noise):
     """m plus normal noise, given by standard deviations (one for all, or one each) or by a covariance matrix."""
 
@@ -30,9 +30,10 @@ class Gaussian(Noise):
     cov: Any = None
     family = GAUSSIAN
 
-    def __post_init__(self) -> None:
-        if len(self.settings) != 1:
-            raise ModelError("Gaussian takes either sd= or cov=")
+    def __init__(self, *unnamed: Any, sd: Any = None, cov: Any = None) -> None:
+        if unnamed or (sd is None) == (cov is None):
+            raise ModelError("Gaussian takes either sd= or cov=, by name")
+        vars(self).update(sd=sd, cov=cov)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from seqbayes.errors import DataError, ModelError
 from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.roots import absorb
 from seqbayes.model.distributions import Distribution, describe
+from seqbayes.model.families import carries_its_own_numbers
 from seqbayes.model.row import Row
 from seqbayes.model.scope import Scope
 from seqbayes.model.space import Space, Unknown
@@ -89,6 +90,8 @@ def _bind(unknown: Unknown, function: Any, scope: Scope) -> Function | None:
     call, arguments = scope.positional(owner, function)
     if all(argument.source == CONSTANT for argument in arguments):
         return None
+    if carries_its_own_numbers(example.family):
+        raise ModelError(f"{owner} reads unknowns or inputs, so it must return a family such as stats.gamma(a)")
     shapes = {key: example.shape * (2 if key == "cov" else 1) for key in example.arguments}
     kind = type(example.family)
 

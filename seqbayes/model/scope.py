@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from seqbayes.errors import ModelError
 from seqbayes.model.declarations import Linear
@@ -102,7 +103,8 @@ class Scope:
             matrix, offset = (each(*self.probe)[:, 0] for each in bound)
             matrix = matrix.reshape(layout.size, -1)
             if np.count_nonzero(matrix) > _LARGEST_TRACED_MATRIX or matrix.size > 10 * _LARGEST_TRACED_MATRIX:
-                product = Vectorized(lambda x: matrix @ x + offset[:, None])
+                operator = sparse.csr_array(matrix) if np.count_nonzero(matrix) < matrix.size / 20 else matrix
+                product = Vectorized(lambda x: operator @ x + offset[:, None])
                 function = Function.of(owner, product, [state], layout, self.probe)
                 function.matrix = matrix
                 return function

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from seqbayes.errors import ModelError
 from seqbayes.model.declarations import ODE, Linear, Sensor, Transition
 from seqbayes.model.noise import Noise
@@ -11,6 +13,8 @@ from seqbayes.model.noise import Noise
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
+        if isinstance(function, np.ufunc):  # its signature is all options
+            raise ValueError
         parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
     except ValueError:
         raise ModelError(f"{name_of(function)} has no named arguments; wrap it, as in lambda x: f(x)") from None

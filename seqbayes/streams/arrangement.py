@@ -24,6 +24,8 @@ def as_dataset(data: Any, dim: str | None) -> xr.Dataset:
         return data
     if isinstance(data, xr.DataArray) and data.name is not None:
         return data.to_dataset()
+    if isinstance(data, pd.Series) and data.name is not None:
+        data = data.to_frame()
     if isinstance(data, pd.DataFrame):
         if dim in ("time", None):
             return open_observations(data, time=None if dim else False)

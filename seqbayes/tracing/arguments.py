@@ -39,8 +39,11 @@ class Argument:
         """The argument of a function that takes all points at once."""
         if self.source == UNKNOWN:
             return points[self.start : self.slots.stop].reshape(*self.shape, -1).copy()
-        if self.source != ROW:
-            return rng if self.source == RNG else self.value
+        if self.source == ROW:
+            return self.in_row(row)
+        return rng if self.source == RNG else self.value
+
+    def in_row(self, row: Vector) -> Any:
         value: Any = row[self.start]
         if self.shape:
             value = row[self.start : self.slots.stop].reshape(self.shape).copy()

@@ -15,6 +15,7 @@ from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill
 from seqbayes.tracing import analysis, calculus
 from seqbayes.tracing.arguments import RNG, Argument
+from seqbayes.tracing.by_row import RowTapes
 from seqbayes.tracing.layout import Layout, Misshapen
 from seqbayes.tracing.namespace import accepting_symbols, draws_random_numbers
 from seqbayes.tracing.native import Native, with_python_errors
@@ -58,6 +59,7 @@ class Function(Struct):
     solver_count: int  # the number of points that the solver is for
     no_draws: Words  # if not empty, any generator but the one with these words goes to `draw_path` instead
     rates: Any = None  # the function that the solver integrates
+    row_tapes: Any = None  # for one that may be traceable within a row
     label: str
     random: bool
     outputs: list[Any] | None  # symbols, if it was traced
@@ -103,11 +105,18 @@ class Function(Struct):
                 return self
             # Whatever goes wrong here happens again in a plain call, which can say when and where.
             with contextlib.suppress(Untraceable, Exception):
-                return self._trace(function, probe)
+                return self._trace(function, layout, probe)
             if is_jitted(function):
                 with contextlib.suppress(Exception):
                     example = function(*(next(iter(each.for_each(*probe, NO_RNG, 1))) for each in arguments))
                     self.native, self.route = Native(function, arguments, layout, example), NJIT
+        if self.route == POINTWISE and len(self.row_slots) and not (self.shared or self.random):
+            self.row_tapes = RowTapes(
+                lambda fixed: cls(label, POINTWISE, layout.size, fixed)._trace(function, layout, probe),
+                arguments,
+                self.row_slots,
+                probe.row,
+            )
         return self
 
     def __call__(self, points: Matrix, row: Vector, rng: Random = NO_RNG) -> Matrix:
@@ -178,6 +187,8 @@ class Function(Struct):
     @interpreted
     def call_python(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
         count = out.shape[1]
+        if self.row_tapes is not None and self.row_tapes.play(points, row, rng, out):
+            return
         if points.shape[1] != count:
             points = points[:, :count]
         try:
@@ -194,20 +205,21 @@ class Function(Struct):
         except SeqbayesError:
             raise
         except Exception as error:
-            raise ModelError(f"{self.label} raised {type(error).__name__}: {error}") from error
+            advice = "; an unknown is a float, so index with int(...)" * ("valid indices" in str(error))
+            raise ModelError(f"{self.label} raised {type(error).__name__}: {error}{advice}") from error
 
-    def _trace(self, function: Any, probe: Probe) -> "Function":
+    def _trace(self, function: Any, layout: Layout, probe: Probe) -> "Function":
         if self.random:
             raise Untraceable
         graph, symbolic = Graph(), accepting_symbols(function)
 
         def run() -> list[Any]:
-            result = self.layout.flatten(symbolic(*[each.symbolic(graph) for each in self.arguments]))
+            result = layout.flatten(symbolic(*[each.symbolic(graph) for each in self.arguments]))
             return [each if type(each) is Symbol else float(each) for each in result]
 
         traced = Function.traced(self.label, graph.follow_every_path(run), self.arguments)
         plain = Function(self.label, POINTWISE, self.size, self.arguments)
-        plain.layout, plain.call = self.layout, getattr(function, "py_func", function)
+        plain.layout, plain.call = layout, getattr(function, "py_func", function)
         expected = plain(*probe)
         if not _agree(traced(*probe), expected):
             self.random = not _agree(plain(*probe), expected)

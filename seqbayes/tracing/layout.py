@@ -30,6 +30,8 @@ class Layout:
     def flatten(self, result: Any, points: Shape = ()) -> Any:
         """A vector of `size`, or with `points=(count,)` a matrix, from a tuple or a value alone."""
         shapes = list(self.shapes.values())
+        if hasattr(result, "toarray"):  # one of SciPy's sparse matrices
+            result = result.toarray()
         several = isinstance(result, list | tuple) or np.ndim(result) > len(points)
         if several and len(result) == len(shapes):
             parts = [self._fit(value, shape, points) for value, shape in zip(result, shapes, strict=True)]

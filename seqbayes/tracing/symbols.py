@@ -248,7 +248,7 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     np.logical_or: lambda a, b: _where(a, True, _true(b)),
 }
 
-# Between NumPy's booleans, arithmetic is logic. A sum is refused: it would count if they were in an array of floats.
+# Between NumPy's booleans, arithmetic is logic. A sum is refused, since in an array of floats it would count.
 _ON_BOOLEANS: dict[Any, Any] = {
     **{same: same for same in (np.logical_and, np.logical_or, np.logical_not, np.float64, *_COMPARISONS)},
     **dict.fromkeys((np.bitwise_and, np.multiply, np.minimum), np.logical_and),

@@ -51,7 +51,8 @@ class TimeColumn:
         if not found:
             raise DataError(
                 f"None of {list(columns)} is called time, timestamp, date or year. Name the time column "
-                "with time=, or pass time=False if there is none. A file without a header takes names=."
+                "with time= (dim= in sb.run), or pass time=False if there is none; frame.rename_axis('time') "
+                "makes a DataFrame's index the time. A file without a header takes names=."
             )
         if len(found) > 1:
             raise DataError(
