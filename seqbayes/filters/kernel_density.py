@@ -10,16 +10,31 @@ import numpy as np
 
 from seqbayes.kernels.compiled import Flags, Indices, Matrix, Vector
 from seqbayes.kernels.moments import root_of_cloud, standardised, unwrapped
+from seqbayes.model.bound import BoundModel
 from seqbayes.model.space import Space, from_unbounded, unbounded
+
+
+def widened_by_kernels(model: BoundModel) -> int:
+    """The states of a curved transition, which may be chaotic: a cloud that only keeps its spread gets lost."""
+    return 0 if model.transition.function.affine else model.space.states
 
 
 class KernelDensity:
     """Smooths the `chosen` unknowns, given the others. Whole numbers are never smoothed."""
 
     def __init__(
-        self, space: Space, points: Matrix, weights: Vector, chosen: Flags, width: float | None = None
+        self,
+        space: Space,
+        points: Matrix,
+        weights: Vector,
+        chosen: Flags,
+        width: float | None = None,
+        widens: int = 0,
     ) -> None:
-        """`width` is the kernels' share of the cloud's spread; by default, Silverman's rule."""
+        """`width` is the kernels' share of the cloud's spread; by default, Silverman's rule.
+
+        The first `widens` unknowns are not drawn in, so their spread grows a little.
+        """
         self.space, self.points, self.weights = space, points, weights
         self.smoothed = chosen & (points != np.round(points)).any(axis=1)
         self.dimension = min(int(self.smoothed.sum()), len(weights))
@@ -35,7 +50,8 @@ class KernelDensity:
         residuals = own - (own @ weights)[:, None]
         residuals -= (residuals * weights) @ others.T @ others
         width = width or min((4 / (len(weights) * (self.dimension + 2))) ** (1 / (self.dimension + 4)), 1)
-        self.centres[self.smoothed] -= (1 - math.sqrt(1 - width**2)) * residuals
+        shrinkage = (1 - math.sqrt(1 - width**2)) * (np.flatnonzero(self.smoothed) >= widens)
+        self.centres[self.smoothed] -= shrinkage[:, None] * residuals
         self.root = width * root_of_cloud(residuals, weights)
 
     def place(self, ancestors: Indices, draws: Matrix) -> Matrix:

@@ -8,14 +8,13 @@ import numpy as np
 from seqbayes.errors import DataError, ModelError
 from seqbayes.filters.backward_simulation import simulate_backward
 from seqbayes.filters.gating import PATIENCE, screen
-from seqbayes.filters.kernel_density import KernelDensity
 from seqbayes.filters.particles import Particles
 from seqbayes.filters.protocol import Filter, require_choice, require_count
 from seqbayes.filters.report import Report
+from seqbayes.filters.resampler import Resampler
 from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors
 from seqbayes.filters.static_particles import StaticParticleSteps
 from seqbayes.kernels.compiled import (
-    Indices,
     Matrix,
     Struct,
     Vector,
@@ -25,23 +24,25 @@ from seqbayes.kernels.compiled import (
     simd_sum,
 )
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.resampling import SCHEMES, draw_ancestors
+from seqbayes.kernels.resampling import SCHEMES
 from seqbayes.kernels.vectors import EXP, Ufunc, assign
 from seqbayes.kernels.weights import effective_size, normalise
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
 from seqbayes.model.row import Row
 from seqbayes.model.sampling import Sampler
-from seqbayes.model.structure import never_shaken
 
 
 @dataclass(frozen=True)
 class ParticleFilter(Filter):
     """A belief of any shape, carried by weighted particles.
 
-    `proposal="bootstrap"` is the textbook filter, which draws each step blind to the observation. `"auto"` does
-    the same where that works, guides the draws where it would collapse, and smooths unknowns that no noise
-    renews. Particles are resampled when their effective number falls below `resample_below` times their number,
+    `proposal="bootstrap"` is the textbook filter, which draws each step blind to the observation. `"auxiliary"`
+    first favours the particles that are heading for it, and `"regularised"` resamples from kernels around the
+    particles. `"auto"` is the bootstrap filter where that works, guides the draws where it would collapse, and
+    regularises the unknowns that too little noise renews.
+
+    Particles are resampled when their effective number falls below `resample_below` times their number,
     by a `"systematic"`, `"stratified"`, `"residual"` or `"multinomial"` scheme.
 
     On a static model Metropolis moves renew the particles. They replay the past rows, which are therefore kept.
@@ -57,13 +58,19 @@ class ParticleFilter(Filter):
 
     def __post_init__(self) -> None:
         require_count(self, "particles", least=1)
-        require_choice(self, "proposal", ("auto", "bootstrap"))
+        require_choice(self, "proposal", ("auto", "bootstrap", "auxiliary", "regularised"))
         require_choice(self, "resampling", SCHEMES)
         if not 0 <= self.resample_below <= 1:
             raise ModelError(f"resample_below= is a fraction from 0 to 1, not {self.resample_below!r}")
 
     def prepare(self, model: BoundModel) -> Any:
-        return ParticleSteps(self, model) if model.space.states else StaticParticleSteps(self, model)
+        if model.space.states:
+            return ParticleSteps(self, model)
+        if self.proposal not in ("auto", "bootstrap"):
+            raise ModelError(
+                f"proposal={self.proposal!r} concerns the transition, and the model has none; use 'auto'"
+            )
+        return StaticParticleSteps(self, model)
 
     def reservations(self, health: dict[str, Vector]) -> dict[str, Any]:
         collapsed = health["ess"] < enough_ancestors(self.particles) / 6
@@ -73,15 +80,12 @@ class ParticleFilter(Filter):
 class ParticleSteps(Struct):
     transition: Sampler
     sensors: tuple[Sampler, ...]
-    scheme: int
-    least_ess: float
+    resampler: Resampler
+    looks_ahead: bool
     rescues: bool
-    smooths: bool
     gated: bool
     earlier: Matrix  # the particles before the latest step
     earlier_weights: Vector  # and their weights before the latest update
-    ancestors: Indices
-    uniforms: Vector
     moved_row: int  # the rows in which `earlier`, and the sensors' values, were last set
     forecast_row: int
     ancestry: float  # after a rescue, the effective number of ancestors
@@ -91,24 +95,24 @@ class ParticleSteps(Struct):
         count = method.particles
         self.transition = Sampler(model.transition, model.space, count)
         self.sensors = tuple(Sampler(sensor, model.space, count) for sensor in model.sensors)
-        self.scheme, self.least_ess = SCHEMES.index(method.resampling), method.resample_below * count
-        self.model, self.unshaken, self.exp = model, never_shaken(model), EXP
+        self.model, self.resampler, self.exp = model, Resampler(method, model), EXP
         self.gated = any(sensor.gates.size for sensor in model.sensors)
-        self.rescues = method.proposal == "auto"
-        self.smooths = self.rescues and bool(self.unshaken.any())
-        self.earlier, self.ancestors = np.empty((model.size, count)), np.empty(count, np.int64)
-        self.uniforms = np.empty(count + 1)
-        self.earlier_weights = self.uniforms[:count]  # never needed at the same time
+        self.rescues, self.looks_ahead = method.proposal == "auto", method.proposal == "auxiliary"
+        self.earlier = np.empty((model.size, count))
+        self.earlier_weights = self.resampler.scratch[:count]  # never needed at the same time
         self.moved_row = self.forecast_row = -1
         self.ancestry = np.inf
 
     def start(self, model: BoundModel, rng: Random) -> Particles:
-        return Particles(model.draw_prior(len(self.ancestors), rng), len(self.sensors))
+        return Particles(model.draw_prior(self.transition.count, rng), len(self.sensors))
 
     @compiled
     def predict(self, belief: Particles, model: BoundModel, row: Row, y: Vector, rng: Random) -> Particles:
         belief.begin_generation()
-        self.resample_if_thin(belief, rng)
+        if self.looks_ahead:
+            self.resampler.resample_toward(belief, y, rng)
+        else:
+            self.resampler.resample_if_thin(belief, rng)
         points, transition = belief.points, self.transition
         if self.rescues:
             assign(flat(self.earlier), flat(points))
@@ -136,7 +140,7 @@ class ParticleSteps(Struct):
     ) -> tuple[Particles, float]:
         if self.gated:
             self.apply_gates(belief, y)
-        resampled = self.moved_row != row.serial and self.resample_if_thin(belief, rng)
+        resampled = self.moved_row != row.serial and self.resampler.resample_if_thin(belief, rng)
         evaluated = self.forecast_row == row.serial and not resampled
         for sensor in self.sensors:
             part = sensor.part
@@ -179,21 +183,6 @@ class ParticleSteps(Struct):
             self.transition.give_up()
         belief.ess = effective_size(belief.weights)
 
-    @compiled
-    def resample_if_thin(self, belief: Particles, rng: Random) -> bool:
-        if belief.ess >= self.least_ess:
-            return False
-        count = len(self.ancestors)
-        draw_ancestors(self.scheme, belief.weights, rng, self.uniforms, self.ancestors)
-        if not (self.smooths and self.resample_smoothly(belief, rng)):
-            for values in belief.points:
-                assign(self.uniforms, values)
-                for p in range(count):
-                    values[p] = self.uniforms[self.ancestors[p]]
-        belief.inherit_parents(self.ancestors)
-        belief.equalise()
-        return True
-
     @interpreted
     def simulate_backward(
         self, filtered: Particles, predicted: Particles, smoothed: Particles, rng: Random
@@ -207,15 +196,8 @@ class ParticleSteps(Struct):
         screen(belief.points, belief.weights, belief.streaks, self.model, y)
 
     @interpreted
-    def resample_smoothly(self, belief: Particles, rng: Random) -> float:
-        density = KernelDensity(self.model.space, belief.points, belief.weights, self.unshaken)
-        if density.dimension:
-            belief.points[:] = density.place(self.ancestors, rng.normals(density.dimension, len(self.ancestors)))
-        return density.dimension
-
-    @interpreted
     def rescue(self, belief: Particles, y: Vector, log_likelihood: float, rng: Random) -> float:
-        count, row = len(self.ancestors), self.model.row
+        count, row = self.transition.count, self.model.row
         rescue = Rescue(self.model, row, y, self.earlier_weights, rng)
         sample = Sample(belief.points, belief.log_weights + log_likelihood, np.arange(count))
         if belief.untouched:

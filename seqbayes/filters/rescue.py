@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from seqbayes.filters.guiding import Prediction, Sample, guided_sample
-from seqbayes.filters.kernel_density import KernelDensity
+from seqbayes.filters.kernel_density import KernelDensity, widened_by_kernels
 from seqbayes.kernels.compiled import Indices, Matrix, Vector
 from seqbayes.kernels.moments import unwrapped
 from seqbayes.kernels.random import Random
@@ -67,7 +67,8 @@ class Rescue:
 
     def from_kernels(self, predicted: Matrix, width: float | None) -> Sample | None:
         """When too few ancestors lie near the observation, smooth the predicted cloud so that more do."""
-        density = KernelDensity(self.model.space, predicted, self.weights, np.ones(len(predicted), bool), width)
+        everything, widens = np.ones(len(predicted), bool), 0 if width else widened_by_kernels(self.model)
+        density = KernelDensity(self.model.space, predicted, self.weights, everything, width, widens)
         prediction = Prediction(self.weights, density.centres, density.dimension, density.place)
         return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
 

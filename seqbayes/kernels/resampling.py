@@ -79,3 +79,19 @@ def _independently(weights: Vector, residual: bool, rng: Random, gaps: Vector, a
             k += 1
     for unreached in range(k, left):  # only through rounding
         ancestors[filled + unreached] = last
+
+
+@compiled
+def clumped(values: Vector) -> bool:
+    """Whether the copies made by earlier resampling, which lie side by side, have hardly been parted since."""
+    half = len(values) // 2
+    stride, reach, pairs = half // 256 + 1, 0.0, 0
+    for p in range(0, half, stride):
+        reach, pairs = reach + abs(values[p + half] - values[p]), pairs + 1
+    reach *= min(0.15, 5 / math.sqrt(len(values))) / pairs
+    neighbours = strangers = 0
+    for p in range(0, half, stride):
+        neighbours += 0 < abs(values[2 * p + 1] - values[2 * p]) < reach  # equal values may lie on a bound
+        strangers += abs(values[p + half] - values[p]) < reach
+    # Where strangers are close too, the cloud has narrow modes, which are no fault.
+    return neighbours - strangers > 0.15 * pairs and strangers < 0.25 * pairs

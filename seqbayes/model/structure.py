@@ -27,10 +27,10 @@ def read_only_by_noise(model: BoundModel) -> list[str]:
     return [labels[slot] for slot in sorted(in_noise - informed)]
 
 
-def never_shaken(model: BoundModel) -> Flags:
-    """The unknowns that no noise reaches, directly or through others; resampling can only thin their values."""
+def never_shaken(model: BoundModel, weak: Flags) -> Flags:
+    """The unknowns that no noise reaches, directly or through others, if that of the `weak` ones does not count."""
     shaken = np.zeros(model.size, bool)
-    shaken[: model.space.states] = model.transition.noisy
+    shaken[: model.space.states] = model.transition.noisy & ~weak[: model.space.states]
     if shaken.any() and not shaken[: model.space.states].all():
         sources = [list(slots) for slots in model.transition.function.unknowns_read()]
         while reached := [slot for slot, read in enumerate(sources) if not shaken[slot] and shaken[read].any()]:
