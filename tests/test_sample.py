@@ -1,55 +1,14 @@
-from pathlib import Path
-
 import arviz
 import numpy as np
 import pytest
 import xarray as xr
 from scipy import linalg, stats
+from static_problems import ANSWERS, PELTS, TWO_MODES, lynx_and_hare, rosenbrock, static
 
 import seqbayes as sb
 from seqbayes.inference.sample import sample
 
 ERROR = 4 / np.sqrt(3000)  # four standard errors of 4,000 nearly independent draws, in standard deviations
-PLACES = np.array([0.25, 0.75])
-
-
-def static(function, y, sd, prior):
-    sensor = sb.Sensor("y", function, noise=sb.Gaussian(sd=sd), dims="datum")
-    return sb.Model(parameters={"theta": prior}, sensors=sensor), xr.Dataset({"y": ("datum", np.array(y, float))})
-
-
-def rosenbrock(c):
-    return static(lambda theta: (theta[1] - c * theta[0] ** 2, theta[0]), [0, 1], [0.1, 1], stats.norm([0, 0], 10))
-
-
-def elliptic(prior):
-    return static(lambda theta: theta[1] * PLACES + np.exp(-theta[0]) * 3 / 32, [27.5, 79.7], 0.1, prior)
-
-
-def linear(matrix, y):
-    return static(lambda theta: matrix @ theta, y, 0.1, stats.norm(np.zeros(matrix.shape[1]), 1))
-
-
-ANSWERS = {
-    "overdetermined": (
-        linear(np.array([[1, 2], [3, 4], [5, 6]]), [3, 7, 10]),
-        [0.3508617, 1.4026439, 0.0224849, -0.0176635, 0.0140545, -11.447217],
-    ),
-    "underdetermined": (
-        linear(np.array([[1, 2]]), [3]),
-        [0.5988024, 1.1976048, 0.8003992, -0.3992016, 0.2015968, -2.622860],
-    ),
-    "mild Rosenbrock": (rosenbrock(0.01), [0.9900913, 0.0197017, 0.9900874, 0.0196035, 0.0105832, -6.453028]),
-    "Rosenbrock": (rosenbrock(1), [0.9262203, 1.7587157, 0.9010074, 1.5969151, 4.4031643, -6.495434]),
-    "elliptic": (
-        elliptic(stats.norm([0, 100], 1)),
-        [-2.7694828, 104.1676800, 0.0110288, 0.0256729, 0.0758509, -14.464407],
-    ),
-    "elliptic, wide prior": (
-        elliptic(stats.norm([0, 0], 10)),
-        [-2.7138485, 104.3457578, 0.0129108, 0.0288241, 0.0807812, -60.593868],
-    ),
-}
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -73,27 +32,15 @@ def test_a_hundred_unknowns_behind_a_hilbert_matrix():
 
 
 def test_both_modes_are_found():
-    theta = sample(*static(lambda theta: theta**2, [1], 0.2, stats.norm(3, 2)), rng=0)["posterior"].theta
+    theta = sample(*TWO_MODES, rng=0)["posterior"].theta
     assert abs((theta < 0).mean() - 0.186721) < ERROR * 0.39
     assert abs(theta.mean() - 0.622852) < ERROR * theta.std()
 
 
 def test_lynx_and_hare_match_posteriordb_and_arviz_reads_them():
-    def rates(u, v, alpha, beta, gamma, delta):
-        return (alpha - beta * v) * u, (delta * u - gamma) * v
-
-    large, small = (sb.Variable(stats.norm(*each), bounds=(0, None)) for each in ((1, 0.5), (0.05, 0.05)))
-    sigma, start = stats.lognorm([1, 1], scale=np.exp(-1)), stats.lognorm(1, scale=10)
-    model = sb.Model(
-        {"u": start, "v": start},
-        {"alpha": large, "beta": small, "gamma": large, "delta": small, "sigma": sigma},
-        sb.ODE(rates),
-        sb.Sensor(["hare", "lynx"], lambda u, v: (u, v), noise=sb.LogNormal(sd="sigma")),
-    )
-    data = sb.open_observations(Path(__file__).parents[1] / "data" / "lynx_hare.csv")
+    model, data = lynx_and_hare(sigma=stats.lognorm([1, 1], scale=np.exp(-1)))
     table = arviz.summary(sample(model, data, draws=500, rng=0)["posterior"].to_dataset(), round_to="none")
-    means = np.array([34.04, 5.94, 0.5469, 0.02775, 0.8001, 0.02409, 0.248, 0.251])
-    sds = np.array([2.92, 0.53, 0.0631, 0.00415, 0.0894, 0.00353, 0.043, 0.043])
+    means, sds = np.transpose([*PELTS.values(), (0.248, 0.043), (0.251, 0.043)])
     assert (abs(table["mean"] - means) < 4 * np.hypot(table["mcse_mean"], sds / 100)).all()
     assert (abs(table["sd"] - sds) < 4 * np.hypot(table["mcse_sd"], sds / 100)).all()
     assert table["r_hat"].max() < 1.02 and table["ess_bulk"].min() > 1000

@@ -18,7 +18,7 @@ from seqbayes.kernels.random import Random
 
 _NEARLY_STILL = 0.5  # a change after which the previous runs still say something about the model
 _REACH = 2.0  # in prior standard deviations: how far beyond its distance from the prior a mean may jump
-_PATIENCE = 8  # updates without a new smallest change, after which only the simulator's own noise is left
+_JITTERS = 4  # reversals since the smallest change, after which only the simulator's own noise is left
 
 
 @dataclass
@@ -90,7 +90,7 @@ class MeanField(Scheme):
     tolerance_of_noise: float  # accepted instead, once the changes have stopped falling
     most: int
     least: float = math.inf  # the smallest change so far
-    idle: int = 0  # the updates since
+    reversals: int = 0  # of the mean's direction, since then
     damping: float = 1.0
     shift: Vector = field(default_factory=lambda: np.empty(0))  # the latest that the mean was asked to make
     previous: Matrix = field(default_factory=lambda: np.empty((0, 0)))  # the latest misfits
@@ -125,8 +125,10 @@ class MeanField(Scheme):
         self.damping = max(self.damping / 2, 1 / 32) if cycling else min(1.0, 1.1 * self.damping)
         self.mean, self.root = self.mean + self.damping * shift, self.root + self.damping * (root - self.root)
         self.shift, self.previous = shift, misfits
-        self.least, self.idle = (self.change, 0) if self.change < self.least else (self.least, self.idle + 1)
-        self.converged = self.change < (self.tolerance if self.idle < _PATIENCE else self.tolerance_of_noise)
+        turned = bool(moved @ earlier < 0)
+        self.reversals = 0 if self.change < self.least else self.reversals + turned
+        self.least, jitters = min(self.least, self.change), turned and self.reversals >= _JITTERS
+        self.converged = self.change < (self.tolerance_of_noise if jitters else self.tolerance)
         self.points = self.mean[:, None] + self.root / math.sqrt(1 - self.step) @ self.design
         return self.converged or self.taken + 1 >= self.most
 
