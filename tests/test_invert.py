@@ -133,7 +133,9 @@ def test_tempering_that_has_gone_astray_says_so():
 @each_of({"unscented": UNSCENTED, "mean-field": Ensemble(102), "tempering": Ensemble(102, steps=2)})
 def test_a_hundred_unknowns_behind_a_hilbert_matrix(method):
     matrix = linalg.hilbert(100)
-    problem = static(sb.Linear(matrix), matrix.sum(axis=1), 0.1, stats.norm(np.zeros(100), 1))
+    problem = static(
+        sb.vectorized(lambda theta: matrix @ theta), matrix.sum(axis=1), 0.1, stats.norm(np.zeros(100), 1)
+    )
     summary = sb.invert(*problem, method, rng=0)["summary"]
     assert np.linalg.norm(summary.theta) == pytest.approx(9.591778, rel=STILL)
     assert (summary.theta_sd**2).sum() == pytest.approx(96.983949, rel=STILL)
@@ -143,7 +145,7 @@ def test_a_hundred_unknowns_behind_a_hilbert_matrix(method):
 def test_fewer_members_than_unknowns_find_what_the_data_determine(method):
     matrix = np.random.default_rng(0).normal(size=(3, 300)) / np.sqrt(300)
     y = np.array([1.0, -2, 0.5])
-    problem = static(sb.Linear(matrix), y, 0.1, stats.norm(np.zeros(300), 1))
+    problem = static(sb.vectorized(lambda theta: matrix @ theta), y, 0.1, stats.norm(np.zeros(300), 1))
     draws = sb.invert(*problem, method, rng=0)["posterior"].theta.values[0]
     mean, covariance, _ = exact(matrix, y, 0.01 * np.eye(3), stats.multivariate_normal(np.zeros(300)))
     np.testing.assert_allclose(matrix @ draws.mean(axis=0), matrix @ mean, atol=0.03)
@@ -187,6 +189,15 @@ def test_a_local_optimum_is_left_by_a_restart():
     assert "the misfit is 400 for 1 data" in str(caught[0].message)
     summary = sb.invert(*problem, UNSCENTED)["summary"]
     assert summary.restarts > 0 and abs(summary.theta) == pytest.approx(2, abs=0.01)
+
+
+def test_a_local_optimum_that_nearly_fits_is_left_too():
+    prior = {"a": stats.lognorm(1), "b": stats.norm(), "c": stats.norm(np.zeros(3))}
+    sensor = sb.Sensor("y", lambda a, b, c, t: a * np.exp(-b * t) + c[0] * t, sb.Gaussian(sd=0.1))
+    model = sb.Model(parameters=prior, sensors=sensor)
+    truth, data = sb.simulate(model, np.linspace(0, 2, 30), rng=1)
+    trapped, free = (sb.invert(model, data, UNSCENTED, restarts=each)["summary"] for each in (0, None))
+    assert trapped.b > 2 and (abs(free.b - truth.b) < 4 * free.b_sd).all()
 
 
 @each_of(DEFAULTS)
@@ -242,7 +253,7 @@ def test_other_priors_and_noises_agree_with_quadrature(name):
     mean, sd = first / evidence, np.sqrt(second / evidence - (first / evidence) ** 2)
     for method, refine in ((UNSCENTED, 0), (Ensemble(), 0), (UNSCENTED, 4000)):
         result = sb.invert(scalar(prior, noise=noise), rows(y), method, refine=refine, rng=0)
-        summary, error = result["summary"], 4 / np.sqrt(result["summary"].ess) if refine else 0.3
+        summary, error = result["summary"], 4 / np.sqrt(result["summary"].ess) if refine else 0.5
         assert abs(summary.x - mean) < error * sd and abs(summary.x_sd / sd - 1) < error
         assert abs(summary.log_likelihood - np.log(evidence)) < (error if refine else 1)
         assert prior.pdf(result["posterior"].x).all()

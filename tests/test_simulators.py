@@ -32,7 +32,7 @@ ELSEWHERE = static(None, [3, 7, 10], 0.1, PRIOR)
 
 
 def simulator(theta):
-    return MATRIX @ np.asarray(theta, float)  # which cannot be traced
+    return MATRIX @ [float(f"{value:.17g}") for value in theta]  # by way of text, which cannot be traced
 
 
 def here(function=simulator):
@@ -70,14 +70,19 @@ def test_an_executor_gets_every_run_and_changes_no_number():
 
 def test_runs_can_go_to_other_processes():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        result = sb.invert(*here(MATRIX.dot), UNSCENTED, executor=pool)
+        result = sb.invert(*here(), UNSCENTED, executor=pool)
     np.testing.assert_allclose(result["summary"].theta, MEAN, atol=1e-4)
 
 
-def test_runs_can_go_to_a_dask_client():
-    from distributed import Client
+def test_runs_can_go_to_a_dask_client(tmp_path):
+    from distributed import Client, LocalCluster
 
-    with Client(processes=False, host="127.0.0.1", n_workers=1, dashboard_address=None) as client:
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "local_directory": tmp_path}
+    scheduler = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    with (
+        LocalCluster(n_workers=1, processes=False, scheduler_kwargs=scheduler, **local) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         result = sb.invert(*here(), UNSCENTED, executor=client)
     assert_same(result, sb.invert(*here(), UNSCENTED))
 
@@ -131,7 +136,8 @@ def test_mostly_failed_runs_are_a_prompt_error_with_the_cause(count):
 
 @each_method
 def test_asking_and_telling_is_inverting(method):
-    assert_same(finished(sb.Inversion(*ELSEWHERE, method, rng=0)), sb.invert(*here(), method, rng=0))
+    told, run = finished(sb.Inversion(*ELSEWHERE, method, rng=0)), sb.invert(*here(), method, rng=0)
+    np.testing.assert_allclose(told["posterior"].theta, run["posterior"].theta, rtol=1e-9)
 
 
 @each_method

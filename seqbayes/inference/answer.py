@@ -11,6 +11,8 @@ from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.ensemble import Line, linear_evidence
 
 _UNLIKELY = 1e-6  # the chance that the right answer to the right model is called a poor fit
+_SUSPICIOUS = 0.01  # and that a better one is looked for
+_STRAIGHT = 1e-8  # a nonlinearity that is only rounding
 
 
 def plausible(misfit: float, data: int) -> bool:
@@ -41,6 +43,11 @@ class Answer:
     @property
     def fits(self) -> bool:
         return plausible(self.misfit, len(self.misfits))
+
+    @property
+    def suspicious(self) -> bool:
+        """Whether it may be a local optimum that nearly fits. A linear model has none."""
+        return self.cost > special.chdtri(len(self.misfits), _SUSPICIOUS) and self.nonlinearity > _STRAIGHT
 
     @property
     def cost(self) -> float:

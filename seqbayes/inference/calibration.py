@@ -110,6 +110,8 @@ def _doubts(
         cause = "this is a local optimum, or the model or its noise is wrong"
         if search.basis is not None:
             cause = "there are too few members to fit them, or the model or its noise is wrong"
+        elif numbers["nonlinearity"] ** 2 > numbers["misfit"] / 20:
+            cause = "the model is too curved for a Gaussian answer, or this is a local optimum"
         elif search.kind == "tempering":
             cause = (
                 "tempering has lost its way (the mean-field scheme is surer), or the model or its noise is wrong"

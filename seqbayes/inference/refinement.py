@@ -53,8 +53,10 @@ class Refinement:
             points, used = np.hstack([points, new]), used + added
             log_proposed = np.logaddexp(earlier, _log_total(added, points))
             log_target = np.concatenate([log_target, at_new := log_prior(new) + log_likelihood(mean + root @ new)])
-            own = normalised(at_new[: parts[0][0]] - proposal.log_density(fresh[0]))[0]
-            if number < rounds - 1 and (not own.any() or effective_size(own) < _GOOD * len(own)):
+            own = at_new[: parts[0][0]] - proposal.log_density(fresh[0])
+            # Only the whole sample shows a mode that the proposal misses.
+            poor = _efficiency(own) < _GOOD or _efficiency(log_target - log_proposed) < _GOOD / 2
+            if poor and number < rounds - 1:
                 # Fitted to a flatter target, it reaches further along a curved ridge with each round.
                 proposal = _fitted(points, log_target / (1 + 4 / size) - log_proposed, rng) or proposal
 
@@ -65,6 +67,11 @@ class Refinement:
 
     def draws(self, count: int) -> Matrix:
         return self.sample.resample(count, rng=self.rng)
+
+
+def _efficiency(log_weights: Vector) -> float:
+    weights = normalised(log_weights)[0]
+    return effective_size(weights) / len(weights) if weights.any() else 0.0
 
 
 def _widened(mixture: Mixture, factor: float) -> Mixture:

@@ -15,7 +15,7 @@ from seqbayes.kernels.random import Random
 
 MOST_SIGMA_UNKNOWNS = 2000
 CURVED = 1.5  # a `nonlinearity` above which a Gaussian answer is not to be believed
-_RESTARTS = 5
+_RESTARTS, _RESTARTS_ON_SUSPICION = 5, 3
 _STALLED = 0.15  # a change so small that a poor fit will stay poor
 
 
@@ -121,7 +121,9 @@ class Search:
     def _move_on(self) -> None:
         best = self.best
         assert best is not None
-        self.searching = self.searching and self.attempt < self.restarts and not best.fits
+        self.searching &= self.attempt < self.restarts
+        if self.searching and best.fits:
+            self.searching = bool(self.attempt < _RESTARTS_ON_SUSPICION and best.suspicious)
         if self.searching:
             self.attempt += 1
             # From the whole prior, a restart would average over the same ground and come to the same place.
