@@ -14,6 +14,7 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.filters.transforms import kalman_transform, unscented_transform
 from seqbayes.filters.unscented import UnscentedKalmanFilter
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
+from seqbayes.inference.conversion import from_filterpy
 from seqbayes.inference.fit import Fit, fit
 from seqbayes.inference.inversion import Inversion
 from seqbayes.inference.invert import invert
@@ -60,6 +61,7 @@ __all__ = [
     "__version__",
     "compare",
     "fit",
+    "from_filterpy",
     "invert",
     "kalman_transform",
     "models",

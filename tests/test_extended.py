@@ -56,7 +56,7 @@ def last(model, data, method=TEXTBOOK):
 @pytest.mark.parametrize(("wrap", "route", "error"), [(lambda f: f, "traced", 1e-11), (untraceable, "point", 1e-7)])
 def test_a_robot_that_circles_across_the_cut_gets_the_textbooks_numbers(wrap, route, error):
     model = sb.Model(
-        state={"x": sb.Variable(stats.multivariate_normal(M0, P0), period=[1e9, 1e9, 2 * np.pi])},
+        state={"x": sb.Variable(stats.multivariate_normal(M0, P0), period=[0, 0, 2 * np.pi])},
         transition=sb.Transition(wrap(drive), sb.Gaussian(cov=Q)),
         sensors=sb.Sensor(["range", "bearing"], wrap(radar), sb.Gaussian(cov=R), period={"bearing": 2 * np.pi}),
     )

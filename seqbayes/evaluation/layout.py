@@ -116,7 +116,7 @@ def difference(a: Any, b: Any, period: Any) -> Any:
     """a − b, the short way round for an angle."""
     if period is None:
         return a - b
-    return (a - b + np.divide(period, 2)) % period - np.divide(period, 2)
+    return a - b - period * np.floor((a - b) / np.where(period, period, np.inf) + 0.5)
 
 
 def describe(labels: Labels) -> str:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from seqbayes.filters.derivatives import Derivatives
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, interpreted
+from seqbayes.kernels.moments import wrapped
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.unscented import SigmaRule
 from seqbayes.kernels.vectors import combine, fill, wrap
@@ -71,6 +72,9 @@ class Linearisation(Struct):
         if self.tangent:
             self.follow_tangent(mean, root, row)
             return
+        if len(self.rule.corners):
+            self.fit_simplex(mean, root, row)
+            return
         self.place_sigma_points(mean, root)
         self.conditional.at(self.points, row, self.no_rng)
         self.conditional.centre_for_kalman()
@@ -108,6 +112,24 @@ class Linearisation(Struct):
         self.derivatives.at(point, root, row)
         self.conditional.centre_for_kalman()
         _transpose(flat(self.derivatives.values), self.gradients)
+
+    @interpreted
+    def fit_simplex(self, mean: Vector, root: Matrix, row: Row) -> None:
+        """A line passes through all N + 1 points, so it leaves no residuals."""
+        conditional, part, size = self.conditional, self.conditional.part, len(mean)
+        offsets = root.T @ self.rule.corners
+        self.points[:, 0], self.points[:, 1:] = mean, mean[:, None] + offsets
+        conditional.at(self.points, row, self.no_rng)
+        if conditional.failures:
+            conditional.give_up()
+        conditional.centre_for_kalman()
+        values, own = (
+            conditional.values,
+            0.0 if part.is_sensor else offsets[: part.size] * (part.periods[:, None] > 0),
+        )
+        changes = own + wrapped(values[:, 1:] - values[:, :1] - own, part.periods)
+        self.value[:], self.shift[:] = values[:, 0], changes.mean(axis=1)
+        self.slopes[:], self.bends[:] = self.rule.corners @ changes.T / (size + 1), self.shift / math.sqrt(size)
 
     @compiled
     def place_sigma_points(self, mean: Vector, root: Matrix) -> None:

@@ -20,7 +20,7 @@ class UnscentedKalmanFilter(Filter):
     Where a sensor curves, its update is repeated with points drawn in around the posterior, at most
     `iterations` times; `iterations=1` is the textbook filter. The points lie at m ± cⱼsⱼ, where `spread` gives
     the cⱼ, as numbers or by the name of a rule: `"cubature"` (the default), `"julier"` (with `kappa`), `"merwe"`
-    (with `alpha`, `beta`, `kappa`) or `"modified"`.
+    (with `alpha`, `beta`, `kappa`), `"modified"` or `"simplex"`. It may also be filterpy's sigma-point object.
     """
 
     spread: Any = None
@@ -34,7 +34,8 @@ class UnscentedKalmanFilter(Filter):
 
     def __post_init__(self) -> None:
         require_count(self, "iterations", least=1)
-        object.__setattr__(self, "spread", self.sigma_points.spread)
+        for name, value in vars(self.sigma_points).items():
+            object.__setattr__(self, name, value)
 
     @property
     def sigma_points(self) -> SigmaPoints:

@@ -14,6 +14,7 @@ from seqbayes.inference.likelihood import Likelihood, likelihood_of, possible_st
 from seqbayes.inference.maximum import maximise
 from seqbayes.inference.posterior import series_axes
 from seqbayes.kernels.compiled import Flags, Matrix, Vector
+from seqbayes.kernels.moments import wrapped
 from seqbayes.model.declarations import Variable
 from seqbayes.model.model import Model
 from seqbayes.model.space import Unknown
@@ -112,7 +113,7 @@ def fit(
     for unknown, place in likelihood.places:
         if unknown.variable.period is not None:
             period = unknown.each("period", unknown.variable.period)
-            point[place] = (point[place] + period / 2) % period - period / 2
+            point[place] = wrapped(point[place], period)
 
     labels = _labels(likelihood, len(point))[free]
     open_ended = found.at_bound | found.undetermined

@@ -18,7 +18,7 @@ class Variable(Described):
 
     `dims` names an array's dimensions and `coords` labels them; a scalar prior is repeated along them.
     `bounds=(lower, upper)`, either of which may be `None`, clips a state and truncates a parameter's prior.
-    `period` makes it an angle.
+    `period` makes it an angle; in an array of periods, zero marks a component that is none.
     """
 
     prior: Any
@@ -157,7 +157,8 @@ def _names(names: Any) -> tuple[str, ...]:
 
 
 def _check_period(period: Any) -> None:
-    if np.asarray(period).dtype.kind not in "fiu" or not np.all(np.isfinite(period) & np.greater(period, 0)):
+    values = np.asarray(period)
+    if values.dtype.kind not in "fiu" or not (np.all(np.isfinite(values) & (values >= 0)) and values.any()):
         raise ModelError(f"period= must be a positive number, such as 360, not {period!r}")
 
 
