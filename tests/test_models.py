@@ -112,3 +112,41 @@ def test_the_lorenz_models_follow_their_equations():
 def test_mistaken_settings_are_refused(make, options, words):
     with pytest.raises(sb.ModelError, match=words):
         make(**options)
+
+
+def assert_same_filter(result, peer, name):
+    np.testing.assert_allclose(result.level, peer.filtered_state[0], rtol=1e-8)
+    np.testing.assert_allclose(result.level_sd**2, peer.filtered_state_cov[0, 0], rtol=1e-6)
+    np.testing.assert_allclose(result.log_likelihood, peer.llf_obs, atol=1e-6)
+    np.testing.assert_allclose(result[f"{name}_predicted"], peer.forecasts[0], rtol=1e-8)
+    np.testing.assert_allclose(result[f"{name}_predicted_sd"] ** 2, peer.forecasts_error_cov[0, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", [sb.KalmanFilter(), sb.UnscentedKalmanFilter()], ids=["kalman", "unscented"])
+def test_the_filter_agrees_with_statsmodels_on_the_nile(method):
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    nile = sb.open_observations(DATA / "nile.csv")
+    peer = UnobservedComponents(nile.volume.values.astype(float), "local level", loglikelihood_burn=0, tolerance=0)
+    peer.ssm.initialize_known(np.zeros(1), 1e7 * np.eye(1))
+    model = models.local_level("volume", level_noise=1469.1**0.5, sensor_noise=15099**0.5)
+    assert_same_filter(sb.run(model, nile, method), peer.filter([15099, 1469.1]), "volume")
+
+
+@pytest.mark.parametrize("method", [sb.KalmanFilter(), sb.UnscentedKalmanFilter()], ids=["kalman", "unscented"])
+def test_filter_and_smoother_agree_with_statsmodels_on_co2_with_its_gaps(method):
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    data, year = sb.open_observations(DATA / "co2.csv"), 365.25 / 7
+    assert data.co2.isnull().any()
+    noises = {"sensor_noise": 0.3, "level_noise": 0.1, "slope_noise": 0.001, "season_noise": 0.005}
+    start = dict.fromkeys(["slope", "season", "season_ahead"], stats.norm(0, 3)) | {"level": stats.norm(315, 3)}
+    model = models.trend_with_season("co2", period=year, start=start, **noises)
+    season = [{"period": year, "harmonics": 2}]
+    peer = UnobservedComponents(data.co2.values, "lltrend", freq_seasonal=season, loglikelihood_burn=0, tolerance=0)
+    peer.ssm.initialize_known(np.array([315.0, 0, 0, 0, 0, 0]), 9 * np.eye(6))
+    expected = peer.smooth(np.square(list(noises.values())))
+    assert_same_filter(sb.run(model, data, method), expected, "co2")
+    smoothed = sb.smooth(model, data, method)
+    np.testing.assert_allclose(smoothed.level, expected.smoothed_state[0], rtol=1e-8)
+    np.testing.assert_allclose(smoothed.level_sd**2, expected.smoothed_state_cov[0, 0], rtol=1e-5)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from seqbayes.evaluation.innovations import Innovations
+from seqbayes.evaluation.intervals import COUNTS
 from seqbayes.evaluation.layout import Labels, Layout
 from seqbayes.evaluation.stretches import Statistic, agreement_statistic, scan, spread_statistic, threshold
 
@@ -105,8 +106,9 @@ def check_innovations(layout: Layout, name: str, found: Innovations, false_alarm
     biased = rows.search(agreement_statistic(clipped, np.ones(len(clipped)), _BIAS), ("biased",) * 2, share)
     findings += [each for each in biased if each.throughout or not any(contains(own, each) for own in straying)]
 
-    # Particles can forecast with heavier tails than any that a mean and a variance imply.
-    far = max(5.0, threshold(share, len(clipped))) * (2 if "particles" in layout.settings else found.slack)
+    # Forecasts of counts, or by particles, can have heavier tails than their mean and variance imply.
+    heavy = "particles" in layout.settings or found.noise in COUNTS
+    far = max(5.0, threshold(share, len(clipped))) * (2 if heavy else found.slack)
     large = [each for each in findings if each.kind == "too large"]
     outliers = rows.marked("outliers", abs(rows.values) > far, abs(rows.values), np.max)
     return findings + [each for each in outliers if not any(contains(other, each) for other in large)]

@@ -109,17 +109,17 @@ def _draw_curves(ax: Axes, layout: Layout, panel: Panel, interval: str) -> None:
 
     curves = curves_of(ax, layout, panel.mean)
     mean, seen, truth, periods = map(arranged, (panel.mean.values, panel.seen, panel.truth, panel.period))
-    band, few = panel.band and [arranged(edge) for edge in panel.band], len(curves) <= len(COLOURS)
+    band, few = [arranged(edge) for edge in panel.band or ()], len(curves) <= len(COLOURS)
     drawn, extent = set(), []
     for number, (labels, times, index) in enumerate(curves):
         pen, period = style.pen(number, len(curves)), None if periods is None else periods[index][0]
         label = (named(labels) or panel.kind) if few else panel.kind
         draw_line(ax, times, mean[index], period, label=label, **pen)
-        edges = [edge[index] for edge in band or ()]
-        if edges:
+        edges = [edge[index] for edge in band]
+        if edges and few:
             shade = {"color": pen["color"], "alpha": 0.25 if len(curves) == 1 else 0.15}
             draw_band(ax, times, mean[index], *edges, period, label=None if number else interval, **shade)
-        extent.append(_informed(mean[index], edges))
+        extent += _informed(mean[index], edges)[: None if few else 1]
         if (series := named(labels | {"method": ""})) in drawn:
             continue
         drawn.add(series)
@@ -136,12 +136,12 @@ def _draw_curves(ax: Axes, layout: Layout, panel: Panel, interval: str) -> None:
         ax.set_ylim(max(values.min() - margin, -limit), min(values.max() + margin, limit))
 
 
-def _informed(mean: Any, edges: list[Any]) -> Any:
+def _informed(mean: Any, edges: list[Any]) -> list[Any]:
     """The values that set the scale, which a vague prior's first rows must not."""
     if not edges or not np.isfinite(width := edges[1] - edges[0]).any():
-        return mean
+        return [mean]
     start = np.argmax(width <= 5 * np.median(width[np.isfinite(width)]))
-    return np.concatenate([each[start:] for each in (mean, *edges)])
+    return [each[start:] for each in (mean, *edges)]
 
 
 def _draw_field(ax: Axes, layout: Layout, panel: Panel, interval: str) -> None:

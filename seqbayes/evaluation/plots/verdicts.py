@@ -44,6 +44,7 @@ def plot_diagnostics(layout: Layout, data: Any, ax: Any) -> Any:
             zorder=0,
             label=f"90% expected, {np.mean(abs(own.values) < reach):.0%} found",
         )
+        left.update_datalim([(left.convert_xunits(end), 0) for end in (times.min(), times.max())])
         left.set_ylabel(plain(f"{own.name}\ninnovation [sd]"))
         _shade(left, [each for each in findings if each.variable == own.name and each.kind in _SHADES])
         style.label_time(left, layout)
@@ -106,11 +107,13 @@ def plot_scores(layout: Layout, names: Any, ax: Any) -> Any:
         else:
             each.xaxis.set_major_locator(MaxNLocator(3))
             each.ticklabel_format(axis="x", useOffset=False)
+            if name != "log_evidence":  # from zero, so that a small difference looks small
+                each.update_datalim([(0, 0), (name.endswith("_coverage"), 0)])
         source = name.rpartition("_")[0].replace("_forecast", "_predicted")
         has_units = name.endswith(("_rmse", "_crps")) and source in comparison
         each.set_xlabel(style.titled(name, comparison[source if has_units else name]))
         each.set_yticks(range(len(methods)), methods)
         each.set_ylim(len(methods) - 0.5, -0.5)
-        each.margins(x=0.12)
+        each.margins(x=0.06)
         each.grid(axis="y", color="0.9")
     return style.returned(axes)
