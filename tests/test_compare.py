@@ -88,15 +88,15 @@ def test_a_comparison_prints_as_a_table_and_is_a_dataset():
 
 
 def test_the_time_that_the_compiler_takes_is_not_counted(monkeypatch):
-    clock, waits = [0.0], [1000.0]
+    clock = [0.0]
 
-    class Compiling(sb.EnsembleKalmanInversion):
-        def start(self, model, rng):
+    class Compiling(sb.KalmanFilter):
+        def prepare(self, model):
             clock[0] += 5
             with global_compiler_lock:
-                clock[0] += waits.pop()
-            return super().start(model, rng)
+                clock[0] += 1000
+            return super().prepare(model)
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr("numba.core.event.timer", lambda: clock[0])
-    assert sb.compare(walk(q=1), rows([1, 2]), {"slow": Compiling(10)}, rng=0).seconds == 5
+    assert sb.compare(walk(q=1), rows([1, 2]), {"slow": Compiling()}).seconds == 5

@@ -76,7 +76,7 @@ def test_every_kind_of_noise_is_judged_on_its_own_scale(family, method):
 def test_a_fault_is_placed_in_its_series_and_its_time():
     data = simulated(level(), 400, boat=8)
     data.y.loc[{"boat": 5, "time": slice(200, 259)}] += np.random.default_rng(3).normal(0, 6, 60)
-    records = data.stack(row=["time", "boat"]).reset_index("row").swap_dims(row="time")
+    records = sb.open_observations(data.to_dataframe().reset_index())
     for found in (diagnosis(level(), data), diagnosis(level(), records, series="boat")):
         assert all(each.where == {"boat": 5} for each in found.findings)
         (large,) = (each for each in found.findings if each.kind == "too large")
@@ -122,9 +122,8 @@ def test_collapsed_particles_are_reported_where_they_collapsed():
     data.y[60:] += 15
     first = diagnosis(level(), data, blind).findings[0]
     assert first.kind == "collapsed" and 60 <= first.start <= 62
-    assert "one value" in kinds(
-        diagnosis(static(stats.norm(0, 100)), rows([0.5] * 30), sb.ParticleFilter(20, "bootstrap"))
-    )
+    wasteful = sb.ParticleFilter(20, "bootstrap", resampling="multinomial", resample_below=1)
+    assert "one value" in kinds(diagnosis(static(stats.norm()), rows([0.5] * 300), wasteful))
 
 
 def test_an_ensemble_too_small_for_its_model_is_called_collapsed():
