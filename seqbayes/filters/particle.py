@@ -200,17 +200,18 @@ class ParticleSteps(Struct):
         count, row = self.transition.count, self.model.row
         rescue = Rescue(self.model, row, y, self.earlier_weights, rng)
         sample = Sample(belief.points, belief.log_weights + log_likelihood, np.arange(count))
+        earlier = self.earlier if self.moved_row == row.serial else None
         if belief.untouched:
             sample = rescue.from_prior() or sample
-        elif self.moved_row == row.serial:
-            sample = rescue.from_ancestors(self.earlier) or sample
+        elif earlier is not None:
+            sample = rescue.from_ancestors(earlier) or sample
         self.ancestry = ancestry(sample)
         if self.ancestry < enough_ancestors(count):
-            smoothed = rescue.from_kernels(belief.points, None)
+            smoothed = rescue.from_kernels(belief.points, earlier, None)
             if smoothed and ancestry(smoothed) >= enough_ancestors(count):
                 sample, self.ancestry = smoothed, ancestry(smoothed)
             else:  # Beyond the cloud's edge only its Gaussian reaches. That is a guess, so `ess` stays low.
-                sample = rescue.from_kernels(belief.points, 1.0) or sample
+                sample = rescue.from_kernels(belief.points, earlier, 1.0) or sample
         belief.points[:], belief.log_weights[:] = sample.points, sample.log_weights
         belief.parents[:] = belief.parents[sample.ancestors]
         return normalise(belief.log_weights, belief.weights, self.exp)

@@ -65,11 +65,20 @@ class Rescue:
         prediction = Prediction(self.weights, centres, transition.size, place)
         return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
 
-    def from_kernels(self, predicted: Matrix, width: float | None) -> Sample | None:
-        """When too few ancestors lie near the observation, smooth the predicted cloud so that more do."""
-        everything, widens = np.ones(len(predicted), bool), 0 if width else widened_by_kernels(self.model)
-        density = KernelDensity(self.model.space, predicted, self.weights, everything, width, widens)
-        prediction = Prediction(self.weights, density.centres, density.dimension, density.place)
+    def from_kernels(self, predicted: Matrix, earlier: Matrix | None, width: float | None) -> Sample | None:
+        """When too few ancestors lie near the observation, smooth the predicted cloud so that more do.
+
+        A curved transition without noise folds the cloud thin, so that one is smoothed `earlier` and moved again.
+        """
+        model, widens = self.model, widened_by_kernels(self.model)
+        cloud = earlier if earlier is not None and widens and not model.transition.noisy.any() else predicted
+        density = KernelDensity(model.space, cloud, self.weights, np.ones(len(cloud), bool), width, widens)
+
+        def place(ancestors: Indices, draws: Matrix) -> Matrix:
+            points = density.place(ancestors, draws)
+            return points if cloud is predicted else model.move(points, self.row, self.rng)
+
+        prediction = Prediction(self.weights, density.centres, density.dimension, place)
         return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
 
     def _draw_more(self, earlier: Matrix) -> Sample:
