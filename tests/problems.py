@@ -14,7 +14,7 @@ ENSEMBLE, PARTICLES = sb.EnsembleKalmanInversion(400), sb.ParticleFilter(40_000)
 
 # A new method joins the tests by joining one of the first two groups.
 GAUSSIAN = (KALMAN, UNSCENTED, EXTENDED)
-ENSEMBLES = (ENSEMBLE,)
+ENSEMBLES = (ENSEMBLE, sb.EnsembleKalmanFilter(400))
 KALMAN_TYPE, SAMPLING = (*GAUSSIAN, *ENSEMBLES), (*ENSEMBLES, PARTICLES)
 ALL = (*KALMAN_TYPE, PARTICLES)
 NONLINEAR = ALL[1:]

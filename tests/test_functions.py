@@ -163,7 +163,8 @@ def test_the_four_routes_give_one_result(method):
     }
     results = []
     for route, function in routes.items():
-        results.append(sb.run(walk(function, function, q=1), rows([1, nan, 0, 1]), method, rng=0))
+        model = walk(function, function, prior=stats.norm(0.3, 1), q=1)  # off the kink, where no slope exists
+        results.append(sb.run(model, rows([1, nan, 0, 1]), method, rng=0))
         assert route in json.loads(results[-1].functions).values()
         np.testing.assert_allclose(results[-1].x, results[0].x, rtol=1e-9)
 
@@ -189,6 +190,33 @@ def test_each_point_draws_its_own_random_number(move):
 def test_a_function_that_reduces_over_points_cannot_be_declared_vectorized():
     with pytest.raises(sb.ModelError, match="vectorized"):
         one_step(sb.vectorized(lambda x: x / np.linalg.norm(x)))
+
+
+def test_a_vectorized_function_cannot_take_its_points_for_components():
+    with pytest.raises(sb.ModelError, match="components"):
+        one_step(sb.vectorized(lambda x: x @ A.T), count=3)
+
+
+def test_an_njit_simulator_runs_compiled_and_draws_from_the_seed():
+    move = numba.njit(lambda x, rng: x + rng.normal())
+    before, after, _ = one_step(move)
+    assert move.signatures
+    assert len(np.unique(np.round(after - before, 9)[:, 0])) == len(before)
+    np.testing.assert_array_equal(one_step(move)[1], after)
+
+
+def test_a_lookup_by_label_is_called_by_the_row_and_not_by_the_particle():
+    calls = []
+
+    def see(x, mark):
+        calls.append(mark)
+        return math.hypot(x, {"near": 1, "far": 5}[mark])
+
+    data, method = rows([1.2, 5, 2, 6], mark=["near", "far"] * 2), sb.ParticleFilter(5000)
+    plain = sb.vectorized(lambda x, mark: np.hypot(x, 1 if mark == "near" else 5))
+    result, expected = (sb.run(walk(see=each, q=1), data, method, rng=0) for each in (see, plain))
+    np.testing.assert_allclose(result.x, expected.x)
+    assert len(calls) < 20
 
 
 GAIN = 1.0

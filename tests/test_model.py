@@ -26,8 +26,8 @@ from problems import (
     tolerance,
     walk,
 )
-from reference import kalman_filter, random_linear
-from scipy import stats
+from reference import LinearProblem, kalman_filter, random_linear
+from scipy import sparse, stats
 
 import seqbayes as sb
 
@@ -258,6 +258,41 @@ def test_an_array_variable_carries_its_dimensions_and_units(method):
     assert result.x.dims == ("time", "site", "depth")
     assert result.x.units == result.x_sd.units == "K"
     assert_normal(result, method, y / 2, 0.5)
+
+
+@each_of(*NONLINEAR)
+def test_a_log_normal_sensor_may_forecast_zero_where_it_observes_nothing(method):
+    model = walk(see=lambda x, t: t * np.exp(x), noise=sb.LogNormal(sd=1))
+    result = sb.run(model, rows([nan, np.e]), method, rng=0)
+    assert result.y_predicted[0] == pytest.approx(0)
+    assert_normal(result.isel(time=1), method, 0.5, 0.5)
+    with pytest.raises(sb.ModelError, match="positive"):
+        sb.run(model, rows([1, 1]), method, rng=0)
+
+
+@pytest.mark.parametrize(
+    ("prior", "mean", "variance"),
+    [
+        (lambda: stats.rv_histogram(([1, 3], [0, 1, 2])), 1.25, 13 / 48),
+        (lambda: stats.rv_discrete(values=([0, 4], [0.75, 0.25])), 1, 3),
+        (lambda: stats.Normal(mu=1, sigma=2), 1, 4),
+        (lambda: stats.Uniform(a=1, b=4), 2.5, 0.75),
+        (lambda: stats.Mixture([stats.Normal(mu=-1), stats.Normal(mu=3)]), 1, 5),
+    ],
+    ids=["histogram", "table", "Normal", "Uniform", "Mixture"],
+)
+@each_of(UNSCENTED, sb.ParticleFilter(4000))
+def test_a_prior_may_be_one_of_scipys_that_need_no_freezing(method, prior, mean, variance):
+    assert_normal(sb.run(walk(prior=prior()), rows([nan]), method, rng=0), method, mean, variance)
+
+
+@pytest.mark.parametrize("size", [3, 160])
+def test_a_matrix_may_be_sparse(size):
+    F = sparse.diags_array([0.5, 0.2], offsets=[0, 1], shape=(size, size))
+    H, eye, Y = np.eye(size)[:2], np.eye(size), np.array([[1.0, 2], [3, 1]])
+    problem = LinearProblem(F.toarray(), eye, H, np.eye(2), np.ones(size), eye, Y)
+    model = replace(problem.model, transition=sb.Transition(sb.Linear(F), UNIT_NOISE))
+    np.testing.assert_allclose(sb.run(model, problem.data, KALMAN).x, problem.exact.means)
 
 
 def test_labels_in_another_order_than_a_variables_are_refused():

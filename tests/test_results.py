@@ -98,6 +98,7 @@ def test_a_result_survives_a_file(kind, verb, tmp_path):
 def test_a_data_frame_is_data():
     frame = pd.DataFrame({"time": [2, 0, 1], "y": [3, 1, 2]})
     np.testing.assert_allclose(sb.run(walk(q=1), frame, KALMAN).x, [0.5, 1.4, 31 / 13])
+    np.testing.assert_allclose(sb.run(walk(q=1), frame.set_index("time").y, KALMAN).x, [0.5, 1.4, 31 / 13])
 
 
 def test_a_simulation_has_the_models_noises():

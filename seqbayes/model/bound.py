@@ -125,7 +125,8 @@ class BoundModel(Struct):
 
     def _sensor(self, sensor: Sensor, scope: Scope) -> Part:
         name = f"the sensor of {', '.join(sensor.names)}"
-        layout = Layout({each: self.schema.observed[each].shape for each in sensor.names})
+        advice = "; if one observation is an array, name its dimension in the data with Sensor(dims=)"
+        layout = Layout({each: self.schema.observed[each].shape for each in sensor.names}, advice=advice)
         earlier = self.declared.observed[: self.declared.observed.index(sensor.names[0])]
         first = sum(self.schema.observed[each].size for each in earlier)
         if sensor.log_likelihood is not None:

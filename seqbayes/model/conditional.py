@@ -103,6 +103,8 @@ class Conditional(Struct):
             if function.route == TRACED and not self.tolerant:  # where a tape gives NaN, Python may raise
                 function.call_python(points[:, [point]], row.values, rng, np.empty((function.size, 1)))
             self.complaint = self._complain(function, values[:, point], invalid[:, point], points[:, point])
+            if part.family == OWN_LIKELIHOOD and np.isnan(row.y[part.first : part.first + part.size]).any():
+                self.complaint += "; `observed` holds NaN for each missing value, which the function must skip"
             if function.shared or (2 * self.failed.sum() > self.count and not self.tolerant):
                 self.give_up()
         self.failures = self.failed.sum()

@@ -124,7 +124,8 @@ def _placeholders(
         each: sizes[each] for each in (*draws, *outer) if each not in model.own_dims and "_dim_" not in str(each)
     }
     scalars = {name: xr.Variable(list(grid), np.ones(list(grid.values()))) for name in model.observed}
-    names = Names(model, Observations(model, inputs.assign(scalars), dim, series).schema)
+    scalar_model = replace(model, sensors=[replace(sensor, dims=()) for sensor in model.sensors])
+    names = Names(model, Observations(scalar_model, inputs.assign(scalars), dim, series).schema)
     placeholders = {}
     for sensor in model.sensors:
         if sensor.function is None:

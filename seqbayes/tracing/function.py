@@ -28,6 +28,7 @@ ROUTES = ("constant", "traced", "njit", "vectorized", "point by point")
 CONSTANT, TRACED, NJIT, VECTORIZED, POINTWISE = range(len(ROUTES))
 
 NO_RNG = Random(np.random.SeedSequence(0))  # for calls that draw nothing
+_LARGEST_ENSEMBLE = 2_000
 _NO_TAPE, _NO_NATIVE = Tape([]), Native.__new__(Native)
 
 
@@ -206,6 +207,8 @@ class Function(Struct):
             raise
         except Exception as error:
             advice = "; an unknown is a float, so index with int(...)" * ("valid indices" in str(error))
+            if self.route == VECTORIZED and isinstance(error, ValueError):
+                advice = f"; it is vectorized, so each unknown has a last axis of {count} points"
             raise ModelError(f"{self.label} raised {type(error).__name__}: {error}{advice}") from error
 
     def _trace(self, function: Any, layout: Layout, probe: Probe) -> "Function":
@@ -234,12 +237,29 @@ class Function(Struct):
         try:
             together, alone = self(*probe), self(probe.points[:, -1:], probe.row)
         except ModelError:
+            self._check_points_are_not_components(probe)
             return
         if not _agree(together[:, -1:], alone, tolerance=1e-2) and _agree(together, self(*probe)):
             raise ModelError(
                 f"{self.label} is declared vectorized, but its value at one point depends on the other points; "
                 "keep the last axis out of any sum, norm or test, or drop sb.vectorized"
             )
+
+    def _check_points_are_not_components(self, probe: Probe) -> None:
+        """A function with its axes confused would still run if there were as many points as components."""
+
+        def runs(count: int) -> bool:
+            with contextlib.suppress(ModelError):
+                self(probe.points[:, np.arange(count) % 2], probe.row)
+                return True
+            return False
+
+        for size in {size for each in self.arguments if each.source == UNKNOWN for size in each.shape}:
+            if size <= _LARGEST_ENSEMBLE and not runs(size + 1) and runs(size):
+                raise ModelError(
+                    f"{self.label} is declared vectorized, but works only for {size} points, so it takes them for "
+                    "components; the points lie along the last axis, as in matrix @ x or vector[:, None] * x"
+                )
 
 
 def _agree(a: Matrix, b: Matrix, tolerance: float = 1e-7) -> bool:

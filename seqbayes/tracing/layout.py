@@ -21,6 +21,7 @@ class Layout:
 
     shapes: dict[str, Shape]
     broadcast: bool = False
+    advice: str = ""  # for an array where each value should be one number
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -43,7 +44,8 @@ class Layout:
         expected = ", ".join(name + (f" of shape {shape}" if shape else "") for name, shape in self.shapes.items())
         plural = f"{len(shapes)} values: " * (len(shapes) > 1)
         axis = f", each with a last axis of {points[0]} points" if points else ""
-        raise Misshapen(f"{_describe(result)}; expected {plural}{expected}{axis}")
+        advice = self.advice * (self.size == len(shapes) and "shape" in _describe(result))
+        raise Misshapen(f"{_describe(result)}; expected {plural}{expected}{axis}{advice}")
 
     def stack(self, results: list[Any]) -> Any:
         """The results of many points, side by side."""

@@ -9,6 +9,7 @@ import numpy as np
 from numba import types
 
 from seqbayes.kernels.compiled import IndexTable, Indices, Matrix, Struct, Vector, call_native, compiled
+from seqbayes.kernels.random import Random
 from seqbayes.tracing.arguments import CONSTANT, RNG, Argument
 from seqbayes.tracing.layout import Layout
 from seqbayes.tracing.symbols import ROW, UNKNOWN
@@ -75,7 +76,7 @@ def with_python_errors(function: Any) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         nonlocal fastest
         try:
-            return fastest(*arguments)
+            return fastest(*map(_for_numba, arguments))
         except numba.core.errors.NumbaError:
             fastest = function.py_func
         except Exception:
@@ -83,6 +84,11 @@ def with_python_errors(function: Any) -> Callable[..., Any]:
         return function.py_func(*arguments)
 
     return call
+
+
+def _for_numba(argument: Any) -> Any:
+    """Numba knows NumPy's own `Generator`, and no subclass of it."""
+    return np.random.Generator(argument.bit_generator) if type(argument) is Random else argument
 
 
 def _unpack(start: int, given: Any) -> str:
