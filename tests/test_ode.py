@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -22,7 +23,7 @@ def predation(x, v, t):
 
 
 def untraceable(function):
-    return lambda x, v, t: function(float(x), float(v), float(t))
+    return lambda x, v, t: function(*(float(str(each)) for each in (x, v, t)))
 
 
 def solve(model, points, interval):
@@ -125,6 +126,25 @@ def test_noise_follows_the_path_where_rates_curve_and_diffusion_reads_the_state(
         atol=1e-14,
     )
     assert (last.x.item(), last.x_sd.item() ** 2) == pytest.approx(exact.y[:, -1], rel=1e-6)
+
+
+@pytest.mark.parametrize("method", [sb.UnscentedKalmanFilter(), sb.ExtendedKalmanFilter()], ids=["many", "one"])
+def test_noise_spreads_round_a_ring_of_coupled_states(method):
+    def rates(x):
+        return (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8
+
+    def moments(_, y):
+        x, Q = y[:11], y[11:].reshape(11, 11)
+        J = np.transpose([(rates(x + step) - rates(x - step)) / 2 for step in np.eye(11)])  # exact for a quadratic
+        return *rates(x), *(J @ Q + Q @ J.T + np.diag(diffusion)).flat
+
+    start, diffusion = np.random.default_rng(0).normal(2, 3, 11), np.linspace(0, 1, 11)
+    exact = integrate.solve_ivp(moments, (0, 0.3), [*start, *np.zeros(121)], rtol=1e-11, atol=1e-13).y[11:, -1]
+    model = sb.Model(
+        {"x": start}, {}, sb.ODE(rates, diffusion=diffusion), replace(READING, function=lambda x: x[0])
+    )
+    result = sb.run(model, xr.Dataset({"y": ("time", [np.nan, np.nan])}, {"time": [0, 0.3]}), method)
+    np.testing.assert_allclose(result.covariance[1].values.ravel(), exact, atol=1e-6)
 
 
 def forecast(start, ode, interval, count=4000):

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, simd
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.vectors import assign, fill
+from seqbayes.kernels.vectors import assign, combine, fill
 from seqbayes.model.row import INTERVAL
 from seqbayes.tracing.function import NO_RNG, Function
 
@@ -150,10 +150,7 @@ def _multiply(left: Matrix, right: Matrix, out: Matrix) -> bool:
     """False if the product is zero."""
     something = False
     for i in range(len(out)):
-        for j in range(len(out)):
-            total = 0.0
-            for k in range(len(out)):
-                total += left[i, k] * right[k, j]
-            out[i, j] = total
-            something |= total != 0
+        combine(left[i], right, 0, len(out), 0, out[i])
+        for value in out[i]:
+            something |= value != 0
     return something

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, flat, simd
+from seqbayes.kernels.compiled import IndexTable, Indices, Matrix, Struct, Vector, compiled, flat
+from seqbayes.kernels.compiled.lanes import LANES, load, store
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import assign, fill
 from seqbayes.model.row import DEPARTURE
@@ -17,7 +18,8 @@ NO_DIFFUSION = Function.constant("no diffusion", [])
 class Field(Struct):
     """The values are the states and then, given a diffusion D, the entries of Q, where Q′ = JQ + QJᵀ + D.
 
-    J holds the derivatives of the rates along the path, by central differences.
+    J holds the derivatives of the rates along the path, by central differences. States that no rate reads
+    together are nudged together, so a sparse J costs a few evaluations, however many the states.
     """
 
     rates: Function
@@ -33,7 +35,11 @@ class Field(Struct):
     points: Matrix  # unknowns × the block's points
     ahead: Matrix
     behind: Matrix
-    nudges: Vector
+    centres: Matrix  # the states, and where they are nudged to
+    aboves: Matrix
+    belows: Matrix
+    entries: IndexTable  # (i, j) of J, group by group
+    groups: Indices  # where each starts, and the last ends
     spreading: Matrix
     no_rng: Random
 
@@ -44,8 +50,11 @@ class Field(Struct):
         self.bounded = np.flatnonzero(np.isfinite(space.lower[:states]) | np.isfinite(space.upper[:states]))
         self.usual_sizes, self.usual_rates = abs(probe.points[:states]).max(axis=1), np.zeros(states)
         self.row, self.points = probe.row.copy(), probe.points[:, :1].repeat(width, axis=1)
-        self.ahead, self.behind = np.zeros((2, states, width))
-        self.nudges, self.spreading = np.zeros(width), np.zeros((diffusion.size, width))
+        self.ahead, self.behind, self.centres, self.aboves, self.belows = np.zeros((5, states, width))
+        self.spreading = np.zeros((diffusion.size, width))
+        groups = _entries_by_group(rates.unknowns_read()) if diffusion.size else []
+        self.entries = np.array([entry for group in groups for entry in group]).reshape(-1, 2)
+        self.groups = np.cumsum([0, *map(len, groups)])
 
     @compiled
     def load(self, points: Matrix, start: int, count: int, values: Matrix) -> None:
@@ -78,48 +87,74 @@ class Field(Struct):
     @compiled
     def slope_of_covariance(self, values: Matrix, out: Matrix) -> None:
         states, width = self.states, values.shape[1]
-        fill(flat(out)[states * width :], 0.0)
+        covariance, change = flat(values)[states * width :], flat(out)[states * width :]
+        fill(change, 0.0)
+        assign(flat(self.centres), flat(self.points)[: states * width])
         for j in range(states):
-            self.differentiate(j, values[states + j * states + j])
-            for i in range(states):
-                for k in range(states):
-                    _add_products(self.ahead[i], values[states + j * states + k], out[states + i * states + k])
-        self.diffusion.evaluate(self.points, self.row, self.no_rng, self.spreading)
+            for p in range(width):
+                variance = values[states + j * states + j, p]
+                reach, centre = 1e-3 * math.sqrt(abs(variance)) + 1e-7 * abs(self.centres[j, p]), self.centres[j, p]
+                self.aboves[j, p] = min(centre + reach, self.space.upper[j])
+                self.belows[j, p] = max(centre - reach, self.space.lower[j])
+        for group in range(len(self.groups) - 1):
+            entries = self.entries[self.groups[group] : self.groups[group + 1]]
+            self.rates_with(entries, self.aboves, self.ahead)
+            self.rates_with(entries, self.belows, self.behind)
+            for entry in range(len(entries)):
+                i, j = entries[entry, 0], entries[entry, 1]
+                for p in range(width):
+                    span, self.points[j, p] = self.aboves[j, p] - self.belows[j, p], self.centres[j, p]
+                    self.ahead[i, p] = (self.ahead[i, p] - self.behind[i, p]) / span if span > 0 else 0.0
+                _add_products(self.ahead[i], covariance, j * states * width, change, i * states * width, states)
+        self.add_transpose_and_diffusion(out)
+
+    @compiled
+    def rates_with(self, entries: IndexTable, nudged: Matrix, out: Matrix) -> None:
+        for entry in range(len(entries)):
+            j = entries[entry, 1]
+            for p in range(nudged.shape[1]):
+                self.points[j, p] = nudged[j, p]
+        self.rates.evaluate(self.points, self.row, self.no_rng, out)
+
+    @compiled
+    def add_transpose_and_diffusion(self, out: Matrix) -> None:
+        states, full = self.states, self.diffusion.size > self.states
         for i in range(states):
             for k in range(i + 1):
                 upper, lower = out[states + k * states + i], out[states + i * states + k]
-                for p in range(width):
-                    total = upper[p] + lower[p]
-                    if self.diffusion.size > states:
-                        upper[p] = total + self.spreading[k * states + i, p]
-                        lower[p] = total + self.spreading[i * states + k, p]
-                    else:
-                        upper[p] = lower[p] = total + (self.spreading[i, p] if i == k else 0.0)
+                for p in range(len(upper)):
+                    upper[p] = lower[p] = upper[p] + lower[p]
+        self.diffusion.evaluate(self.points, self.row, self.no_rng, self.spreading)
+        for entry in range(len(self.spreading)):
+            for p in range(out.shape[1]):
+                out[states + (entry if full else entry * (states + 1)), p] += self.spreading[entry, p]
 
-    @compiled
-    def differentiate(self, j: int, variances: Vector) -> None:
-        """Leave column j of J in `ahead`."""
-        state, nudges = self.points[j], self.nudges
-        for p in range(len(state)):
-            nudges[p] = state[p]
-            state[p] = min(nudges[p] + _reach(nudges[p], variances[p]), self.space.upper[j])
-        self.rates.evaluate(self.points, self.row, self.no_rng, self.ahead)
-        for p in range(len(state)):
-            state[p] = max(nudges[p] - _reach(nudges[p], variances[p]), self.space.lower[j])
-        self.rates.evaluate(self.points, self.row, self.no_rng, self.behind)
-        for p in range(len(state)):
-            span = min(nudges[p] + _reach(nudges[p], variances[p]), self.space.upper[j]) - state[p]
-            state[p] = nudges[p]
-            for i in range(self.states):
-                self.ahead[i, p] = (self.ahead[i, p] - self.behind[i, p]) / span if span > 0 else 0.0
+
+def _entries_by_group(reads: list[frozenset[int]]) -> list[list[tuple[int, int]]]:
+    """The entries (i, j) of J that may not be zero. No rate i comes twice in a group, nor a state j in two."""
+    groups: list[dict[int, int]] = []
+    for state in range(len(reads)):
+        readers = {rate: state for rate, read in enumerate(reads) if state in read}
+        group = next((group for group in groups if group.keys().isdisjoint(readers)), None)
+        if group is None:
+            groups.append(group := {})
+        group |= readers
+    return [list(group.items()) for group in groups if group]
 
 
 @compiled
-def _reach(value: float, variance: float) -> float:
-    return 1e-3 * math.sqrt(abs(variance)) + 1e-7 * abs(value)
-
-
-@simd
-def _add_products(left: Vector, right: Vector, out: Vector) -> None:
-    for p in range(len(out)):
-        out[p] += left[p] * right[p]
+def _add_products(factors: Vector, source: Vector, start: int, out: Vector, to: int, count: int) -> None:
+    """Over `count` stretches with a value for each point, add the source times that point's factor."""
+    width = len(factors)
+    alone = width == 1  # then the lanes run along the stretches, which for one point are single values
+    length = count if alone else width
+    for stretch in range(1 if alone else count):
+        read, write, k = start + stretch * width, to + stretch * width, 0
+        while k + LANES <= length:
+            values = load(source, read + k)
+            store(
+                out, write + k, load(out, write + k) + (factors[0] * values if alone else load(factors, k) * values)
+            )
+            k += LANES
+        for i in range(k, length):
+            out[write + i] += factors[0 if alone else i] * source[read + i]

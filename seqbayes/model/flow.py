@@ -11,6 +11,7 @@ import numpy as np
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.compiled.addresses import address_of
+from seqbayes.kernels.compiled.lanes import LANES
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import root_of
 from seqbayes.model.declarations import ODE
@@ -146,7 +147,10 @@ class Flow:
         return Solution(label, size, self, lambda _: reading, start >= 0)
 
     def _stepper(self, count: int, diffuses: bool = False, anywhere: bool = False) -> Stepper:
-        blocks = math.ceil(count / _WIDEST.get(self.rates.route, 64))
+        widest = _WIDEST.get(self.rates.route, 64)
+        if diffuses:  # each point then carries a matrix, and a block should stay in the cache
+            widest = min(widest, LANES * max(24 * widest // self.rates.size**2, 1))
+        blocks = math.ceil(count / widest)
         diffusion, probe = self.diffusion if diffuses else NO_DIFFUSION, self.scope.probe
         field = Field(self.rates, diffusion, self.space, probe, math.ceil(count / blocks) if count else 1)
         field.anywhere = anywhere
