@@ -1,3 +1,3 @@
-from seqbayes.cli import main
+from seqbayes_command import main
 
 main(prog_name="seqbayes")

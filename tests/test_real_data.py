@@ -11,8 +11,8 @@ from scipy import stats
 from scripts import run_example
 
 import seqbayes as sb
-from seqbayes.cli import main
 from seqbayes.demo import ferries, show
+from seqbayes_command import main
 
 # From a Rao-Blackwellised filter with 800,000 particles.
 FLEET_EVIDENCE, FERRY, FERRY_EVIDENCE = -14171.64, 367791540, -468.604

@@ -12,9 +12,12 @@ import seqbayes as sb
 
 METHODS = {
     "ukf": "UnscentedKalmanFilter",
-    "particle": "ParticleFilter",
-    "eki": "EnsembleKalmanInversion",
+    "ekf": "ExtendedKalmanFilter",
     "kalman": "KalmanFilter",
+    "particle": "ParticleFilter",
+    "enkf": "EnsembleKalmanFilter",
+    "eki": "EnsembleKalmanInversion",
+    "uki": "UnscentedKalmanInversion",
 }
 
 
@@ -70,7 +73,7 @@ class ModelFile:
 def value_of(text: str) -> Any:
     """A number, a list or the like as Python writes it, or else the text itself."""
     try:
-        return ast.literal_eval(text)
+        return text if text.isdigit() and text != str(int(text)) else ast.literal_eval(text)
     except (SyntaxError, ValueError):
         return text
 

@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqbayes.cli.reading import JSON_LINES, Row, rows_of
+from seqbayes.cli.source import JSON_LINES, rows_of
 from seqbayes.errors import DataError
+from seqbayes.streams.reading.lines import Row
 from seqbayes.streams.storage import replacing
 
 TEXT = (".csv", *JSON_LINES)
@@ -50,14 +51,8 @@ def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> No
     """Refuse, before any work, an output that cannot be written or would destroy something else."""
     if output is None:
         return
-    fault = None
-    if output.suffix not in (".nc", ".zarr", *TEXT):
-        fault = "must end in .nc, .zarr, .csv or .jsonl"
-    elif output.resolve() in (Path(each).resolve() for each in inputs if each):
-        fault = "is also an input or the checkpoint"
-    elif not output.parent.is_dir():
-        fault = "is in a folder that does not exist"
-    elif output.is_dir() and not (output.suffix == ".zarr" and _is_store(output)):
+    fault = _fault_of(output, (".nc", ".zarr", *TEXT), inputs)
+    if output.is_dir() and not (output.suffix == ".zarr" and _is_store(output)):
         fault = "is a folder, and no Zarr store"
     elif output.suffix == ".zarr" and output.is_file():
         fault = "is a file, and no Zarr store"
@@ -65,6 +60,22 @@ def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> No
         fault = "needs zarr: pip install 'seqbayes[zarr]'"
     if fault:
         raise click.BadParameter(f"{output} {fault}", param_hint="--output")
+
+
+def check_picture(picture: Path | None, inputs: Iterable[str | Path | None]) -> None:
+    if picture is not None and (fault := _fault_of(picture, (".png", ".svg", ".pdf"), inputs)):
+        raise click.BadParameter(f"{picture} {fault}", param_hint="--plot")
+
+
+def draw(result: xr.Dataset | xr.DataTree, data: xr.Dataset, picture: Path) -> None:
+    from matplotlib import pyplot as plt
+
+    plt.switch_backend("agg")
+    axes = result.seqbayes.plot() if isinstance(result, xr.DataTree) else result.seqbayes.plot(data=data)
+    figure = np.ravel(axes)[0].figure
+    with replacing(picture) as draft:
+        figure.savefig(draft, dpi=120)
+    plt.close(figure)
 
 
 def write(result: xr.Dataset | xr.DataTree, output: Path | None) -> None:
@@ -84,11 +95,19 @@ def write(result: xr.Dataset | xr.DataTree, output: Path | None) -> None:
 
 def _write_table(result: Any, file: IO[bytes], as_json: bool) -> None:
     data = result["summary"].to_dataset() if isinstance(result, xr.DataTree) else result
-    dims = data["log_likelihood"].dims
+    dims = data["log_likelihood"].dims if "log_likelihood" in data else tuple(data.dims)
     data = data.assign_coords({dim: data[dim].values for dim in dims if dim not in data.coords})
     labels = [name for name in data.coords if {*data.variables[name].dims} <= {*dims} and name not in dims]
     file.writelines(map(Lines(as_json), rows_of(data, dims, [*dims, *labels, *data.data_vars])))
     file.flush()
+
+
+def _fault_of(path: Path, suffixes: tuple[str, ...], inputs: Iterable[str | Path | None]) -> str | None:
+    if path.suffix not in suffixes:
+        return f"must end in one of {', '.join(suffixes)}"
+    if path.resolve() in (Path(each).resolve() for each in inputs if each):
+        return "is also an input or the checkpoint"
+    return None if path.parent.is_dir() else "is in a folder that does not exist"
 
 
 def _is_store(folder: Path) -> bool:

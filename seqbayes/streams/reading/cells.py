@@ -12,9 +12,9 @@ from seqbayes.errors import DataError, warn
 from seqbayes.streams.reading.frames import LARGEST_EXACT_FLOAT
 
 # Missing among numbers only: among labels, NA may be Namibia.
-_MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
-_FLAGS = {"true": True, "false": False}
-_NUMBER = r"(?i)[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
+FLAGS = {"true": True, "false": False}
+NUMBER = r"(?i)[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # A number with something about it: $5, <0.1, (12), 1 234,5, 40 %, 3.2 m/s.
 _DRESSED_NUMBER = (
     "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?[^0-9]{0,8}[23]?"
@@ -72,12 +72,12 @@ class Notation:
         """The column as `dtype`, or as what its cells show it to be."""
         if dtype is not None and is_text_type(dtype):
             return cells[cells != ""]
-        present = cells[(cells != "") & ~cells.str.lower().isin(_MISSING_NUMBER)]
-        if not present.empty and present.str.lower().isin(_FLAGS).all():
-            return present.str.lower().map(_FLAGS).astype(object)
+        present = cells[(cells != "") & ~cells.str.lower().isin(MISSING_NUMBER)]
+        if not present.empty and present.str.lower().isin(FLAGS).all():
+            return present.str.lower().map(FLAGS).astype(object)
 
         standard = self._standard(present)
-        is_number = standard.str.fullmatch(_NUMBER)
+        is_number = standard.str.fullmatch(NUMBER)
         if not is_number.all():
             is_dressed = present.str.fullmatch(_DRESSED_NUMBER) & ~present.str.fullmatch(_DATE)
             if dtype is not None or is_number.any() or is_dressed.any():
@@ -99,7 +99,7 @@ class Notation:
         """Numbers, or else text to be read as dates."""
         present = cells[cells != ""]
         standard = self._standard(present)
-        is_number = standard.str.fullmatch(_NUMBER)
+        is_number = standard.str.fullmatch(NUMBER)
         if is_number.all():
             return _numbers(standard)
         if is_number.mean() >= 0.5:
@@ -132,7 +132,7 @@ def is_text_type(dtype: Any) -> bool:
 def is_missing(cells: pd.Series, marks: Collection[Any], decimal: str) -> pd.Series:
     """Which cells are one of the user's marks for a missing value; -999 also stands for -999.0."""
     missing = cells.isin([str(mark) for mark in marks])
-    if numbers := [float(mark) for mark in marks if re.fullmatch(_NUMBER, str(mark))]:
+    if numbers := [float(mark) for mark in marks if re.fullmatch(NUMBER, str(mark))]:
         missing |= pd.to_numeric(cells.str.replace(decimal, "."), errors="coerce").isin(numbers)
     return missing
 

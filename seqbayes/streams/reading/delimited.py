@@ -20,8 +20,8 @@ from seqbayes.streams.reading.time_column import TimeColumn
 
 Record = tuple[int, list[str]]  # the number of a line, from 1, and its cells
 
-_SPACES = r"\s+"
-_SEPARATORS = ("\t", ";", "|", ",", _SPACES)  # commas and spaces last, since they also occur inside cells
+SPACES = r"\s+"
+SEPARATORS = ("\t", ";", "|", ",", SPACES)  # commas and spaces last, since they also occur inside cells
 _SAMPLE = 500  # records that decide the separator and the header
 
 
@@ -60,7 +60,7 @@ def read_delimited(text: str, time: TimeColumn, **reader_options: Any) -> pd.Dat
     time.choose(names)  # a wrong header is better reported as such than by the rows that do not fit it
 
     # Where labels come first, "#12" is one of them, not a comment.
-    marks = ("#",) if names[0] in time.candidates(names) or sep == _SPACES else ("# ", "##")
+    marks = ("#",) if names[0] in time.candidates(names) or sep == SPACES else ("# ", "##")
     lines[:header_line] = [""] * header_line
     records = _records(_without_comments(lines, marks, sep), sep, options.quotechar)
     cells = _cells(islice(records, options.nrows), names)
@@ -90,7 +90,7 @@ def _without_comments(lines: list[str], marks: tuple[str, ...] = ("#",), sep: st
 
 def _records(lines: Iterator[str], sep: str, quotechar: str) -> Iterator[Record]:
     """The records that hold anything."""
-    if sep in (_SPACES, " "):
+    if sep in (SPACES, " "):
         sep, lines = " ", (line.replace("\t", " ").strip() for line in lines)
     if len(sep) != 1:
         raise DataError(f"sep= is one character, or r'\\s+' for runs of spaces, not {sep!r}.")
@@ -117,7 +117,7 @@ def _sample(lines: Iterator[str], sep: str, quotechar: str) -> list[Record]:
 
 def _separator(lines: list[str], quotechar: str) -> str:
     """The first separator that splits most lines."""
-    for sep in _SEPARATORS:
+    for sep in SEPARATORS:
         sample = _sample(_without_comments(lines), sep, quotechar)
         if sum(len(cells) > 1 for _, cells in sample) > len(sample) / 2:
             return sep
