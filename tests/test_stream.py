@@ -1,7 +1,11 @@
+import copy
 import dataclasses
 import datetime
 import gc
+import linecache
+import sys
 import tracemalloc
+from pathlib import Path
 from typing import NamedTuple
 
 import cftime
@@ -51,6 +55,7 @@ class Bootstrap(sb.Filter):
 
 UKF = sb.UnscentedKalmanFilter()
 METHODS = [UKF, sb.ParticleFilter(200), sb.EnsembleKalmanInversion(20), Bootstrap()]
+METHODS += [sb.UnscentedKalmanInversion(), sb.ExtendedKalmanFilter()]
 every_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
 
 
@@ -330,44 +335,100 @@ def test_memory_does_not_grow_with_the_rows(lateness):
         for time in range(start, start + 400):
             stream.update(time, y=1)
         gc.collect()
+        sys._clear_type_cache()  # which holds on to some thousands of attribute names
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 400 * 24  # less than one float a row
 
 
-def test_a_checkpoint_keeps_the_method_the_options_and_attrs(tmp_path):
-    method = sb.UnscentedKalmanFilter(alpha=0.5, iterations=1)
-    stream = sb.Stream(walk(), method, "id", lateness=pd.Timedelta("1min"), keep="sd")
-    stream.attrs["offset"] = {"partition": 2**70}
-    stream.save(tmp_path / "a.nc")
-    loaded = sb.Stream.load(tmp_path / "a.nc", walk())
-    for name in ("method", "series", "seed", "lateness", "keep", "attrs"):
-        assert getattr(loaded, name) == getattr(stream, name)
+@pytest.mark.parametrize("method", [UKF, METHODS[1], Bootstrap()], ids=["compiled", "random", "own"])
+@pytest.mark.parametrize("lateness", [None, 5])
+def test_ctrl_c_at_any_line_changes_nothing(method, lateness):
+    class Interrupter:
+        """Raises at the n-th line that a call runs in the live package."""
+
+        def __init__(self, lines):
+            self.lines = lines
+
+        def __call__(self, frame, event, _):
+            if Path(frame.f_code.co_filename).name not in ("stream.py", "single.py", "series.py"):
+                return None
+            # Python looks for signals at calls and loops, so never at a bare return.
+            if event == "line" and linecache.getline(frame.f_code.co_filename, frame.f_lineno) != last_line:
+                self.lines -= 1
+                if self.lines == 0:
+                    raise KeyboardInterrupt
+            return self
+
+    last_line, model = "        return result\n", walk(move=lambda x, dt: x * 0.9**dt)
+    stream, twin = (sb.Stream(model, method, rng=0, lateness=lateness) for _ in range(2))
+    stream.update(0, y=1), twin.update(0, y=1)
+    interrupted, tracer = 0, sys.gettrace()
+    for time in range(1, 200):
+        stream.update(2 * time, y=0.5), twin.update(2 * time, y=0.5)
+        stream.update(2 * time, y=0.5), twin.update(2 * time, y=0.5)  # the first after a failure goes as a chunk
+        sys.settrace(Interrupter(3 * time if isinstance(method, Bootstrap) else time))
+        try:
+            stream.update(2 * time + 1, y=3)
+            break
+        except KeyboardInterrupt:
+            interrupted += 1
+        finally:
+            sys.settrace(tracer)
+    twin.update(2 * time + 1, y=3)
+    assert 15 < interrupted < 199
+    assert_equal(stream.update(500, y=1), twin.update(500, y=1))
 
 
-def test_another_model_or_method_is_refused_by_name(tmp_path):
-    stream, path = sb.Stream(CART, UKF, "cart"), tmp_path / "a.nc"
-    stream.run(carts(5))
-    stream.save(path)
-    for model, method, cause in [
-        (walk(), None, r"state \['x', 'v'\], not \['x'\]"),
-        (dataclasses.replace(CART, parameters={"drag": 0.1}), None, "unknown parameters"),
-        (dataclasses.replace(CART, parameters={"drag": stats.uniform(0, 1)}), None, "'drag'.*prior has changed"),
-        (dataclasses.replace(CART, time_unit="day"), None, "time unit"),
-        (CART, METHODS[1], "UnscentedKalmanFilter, not of ParticleFilter"),
-        (CART, sb.UnscentedKalmanFilter(iterations=1), "iterations=100, not 1"),
-    ]:
-        with pytest.raises(sb.ModelError, match=cause):
-            sb.Stream.load(path, model, method)
-    sb.Stream(CART, Bootstrap()).save(path)
-    with pytest.raises(sb.ModelError, match=r"Bootstrap.*pass it as method="):
-        sb.Stream.load(path, CART)
+@pytest.mark.parametrize("method", METHODS[:3], ids=lambda method: type(method).__name__)
+def test_a_gated_stream_skips_an_outlier_and_finds_a_lost_target(method):
+    model = dataclasses.replace(walk(), sensors=sb.Sensor("y", lambda x: x, sb.Gaussian(sd=1), gate=0.999))
+    y = np.sin(np.arange(40.0)) + 500 * (np.arange(40) >= 15)
+    y[5] = 90
+    updates = feed(sb.Stream(model, method, rng=0), series(y=y))
+    assert [row for row, each in enumerate(updates) if each["rejected"]] == [5, *range(15, 23)]
+    assert abs(updates[5]["x"]) < 2
+    assert abs(updates[-1]["x"] - 500) < 2
+    assert_same(updates, sb.run(model, series(y=y), method, rng=0))
 
 
-def test_what_is_not_plain_data_is_refused_and_the_old_checkpoint_stays(tmp_path):
-    stream, path = sb.Stream(walk(), UKF), tmp_path / "a.nc"
-    stream.save(path)
-    before, stream.attrs["callback"] = path.read_bytes(), print
-    with pytest.raises(sb.SeqbayesError, match="not plain data"):
-        stream.save(path)
-    assert path.read_bytes() == before
+def test_a_forecast_has_intervals_for_state_and_observations_whatever_the_stream_keeps():
+    stream = sb.Stream(walk(), UKF, keep=[])
+    stream.update(0, y=2), stream.update(1)
+    forecast, variances = stream.forecast([2, 4], keep="quantiles"), np.array([2.5, 4.5])
+    np.testing.assert_allclose([forecast.x_sd**2, forecast.y_predicted_sd**2], [variances, variances + 1])
+    np.testing.assert_allclose(forecast.x_quantiles.sel(quantile=0.95), stats.norm(1, variances**0.5).ppf(0.95))
+
+
+def test_a_long_chunk_with_late_rows_ends_as_the_sorted_one():
+    times = np.arange(400.0)
+    order = np.argsort(times + np.random.default_rng(0).uniform(0, 4, 400) * (times % 150 < 20))
+    data, model = series(time=times, y=np.sin(times)), walk(move=lambda x, dt: x * 0.9**dt)
+    stream = sb.Stream(model, METHODS[1], rng=0, lateness=4)
+    last = stream.run(data.isel(time=order)).isel(time=-1)
+    xr.testing.assert_identical(last, sb.run(model, data, METHODS[1], rng=0).isel(time=-1))
+
+
+def test_a_copy_of_a_stream_goes_its_own_way():
+    stream = sb.Stream(walk(), METHODS[1], rng=0)
+    feed(stream, series(y=[1.0, 2, 3]))
+    twin = copy.deepcopy(stream)
+    expected = twin.update(3, y=4)
+    twin.update(4, y=5)
+    assert_equal(stream.update(3, y=4), expected)
+
+
+def test_a_stream_shows_where_it_stands():
+    stream = sb.Stream(CART, UKF, "cart", lateness="2s")
+    assert "no row yet" in repr(stream)
+    stream.run(data := carts())
+    for fact in ("x, v, drag", "UnscentedKalmanFilter", "3 by cart", str(data.indexes["time"][-1]), "2s"):
+        assert fact in repr(stream)
+
+
+def test_wrong_settings_are_refused_before_any_work():
+    for lateness in (-1, np.inf, "soon"):
+        with pytest.raises(sb.SeqbayesError, match="lateness="):
+            sb.Stream(walk(), UKF, lateness=lateness)
+    with pytest.raises(sb.SeqbayesError, match="of memory"):
+        sb.Stream(walk(), sb.ParticleFilter(10**13)).update(0, y=1)

@@ -68,9 +68,8 @@ class Variables:
             for name, shape in zip(sensor.names, _shapes_returned(model, schema, sensor), strict=True):
                 if name not in known:
                     observed[name] = Column(dims_of(model, name, shape), shape)
-        return Variables(
-            replace(schema, observed={n: observed[n] for n in model.observed}, guessed=guessed), coords
-        )
+        observed = {name: observed[name] for name in model.observed}
+        return Variables(replace(schema, observed=observed, guessed=guessed), coords)
 
     def events(self, model: Model) -> Indices:
         """The inputs whose arrival moves a belief on."""

@@ -68,8 +68,8 @@ class LineReader:
     def _below_header(self, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         """The header names the time and something observed; so may a title, but no rows fit that."""
         header, titles = None, []
-        for number, line in lines:
-            if found := self._as_header(line):
+        for first in lines:
+            if found := self._as_header(line := first[1]):
                 header = found
             elif not line.startswith("#"):
                 if header and (header[0] != SPACES or len(_split(line, SPACES)) == len(header[1])):
@@ -88,7 +88,7 @@ class LineReader:
             if self.names.count(name) not in (1, required):
                 raise DataError(f"the header must have one column {name!r}, but has {', '.join(self.names)}")
         comment = ("#",) if self.names[0] in self.parts or self.sep == SPACES else ("# ", "##")
-        yield number, line
+        yield first
         for number, line in lines:
             if not (line.startswith(comment) or not line.strip(f'{self.sep[0]}" \t\n')):
                 yield number, line
