@@ -64,13 +64,7 @@ class LocalAnalysis(Analysis):
     def __init__(self, localization: Localization, unknowns: Matrix, data: Matrix) -> None:
         self.data, self.present = data, np.arange(len(data))
         self.slots = self.present
-        # Unknowns at one place share its update. NaN equals nothing, so infinity stands in for it.
-        placed, places = ~np.isnan(unknowns).all(axis=1), np.full(len(unknowns), -1)
-        spots, numbers = np.unique(np.nan_to_num(unknowns[placed], nan=np.inf), axis=0, return_inverse=True)
-        places[placed] = numbers.ravel()
-        self.around_unknowns = Neighbourhoods(
-            places, *localization.tapers(np.where(np.isinf(spots), np.nan, spots), data)
-        )
+        self.around_unknowns = neighbourhoods(localization, unknowns, data)
         (own, others), tapers = localization.tapers(data, data)
         earlier = others < own
         self.around_data = Neighbourhoods(self.present, (own, others), tapers)
@@ -95,6 +89,14 @@ class LocalAnalysis(Analysis):
         given = self.before_data.update(misfits[self.slots], misfits, self.slots)[self.present]
         means, variances = moments_of(given)
         return means**2 @ (1 / (1 + variances)), np.log1p(variances).sum()
+
+
+def neighbourhoods(localization: Localization, unknowns: Matrix, data: Matrix) -> Neighbourhoods:
+    # Unknowns at one place share its update. NaN equals nothing, so infinity stands in for it.
+    placed, places = ~np.isnan(unknowns).all(axis=1), np.full(len(unknowns), -1)
+    spots, numbers = np.unique(np.nan_to_num(unknowns[placed], nan=np.inf), axis=0, return_inverse=True)
+    places[placed] = numbers.ravel()
+    return Neighbourhoods(places, *localization.tapers(np.where(np.isinf(spots), np.nan, spots), data))
 
 
 def moments_of(members: Matrix) -> tuple[Matrix, Matrix]:

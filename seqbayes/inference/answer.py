@@ -38,6 +38,8 @@ class Answer:
         """The sum of squared misfits at the posterior mean."""
         if isinstance(self.scheme, MeanField) and self.scheme.unscented:
             return self.leniency * float(np.sum(self.misfits[:, 0] ** 2))
+        if self.scheme.step == 0:  # the last runs were made where it ended
+            return self.leniency * float(np.sum(self.misfits.mean(axis=1) ** 2))
         return self.leniency * float(np.sum(Line.fit(self.points, self.misfits)(self.mean) ** 2))
 
     @property
@@ -47,7 +49,8 @@ class Answer:
     @property
     def suspicious(self) -> bool:
         """Whether it may be a local optimum that nearly fits. A linear model has none."""
-        return self.cost > special.chdtri(len(self.misfits), _SUSPICIOUS) and self.nonlinearity > _STRAIGHT
+        limit = special.chdtri(len(self.misfits), _SUSPICIOUS)
+        return self.scheme.converged and self.cost > limit and self.nonlinearity > _STRAIGHT
 
     @property
     def cost(self) -> float:
@@ -62,15 +65,17 @@ class Answer:
 
     @property
     def log_evidence(self) -> float:
+        if len(self.points) >= self.points.shape[1]:
+            return math.nan
         return self.log_constant - sum(linear_evidence(self.misfits, self.points)) / 2
 
     @property
     def nonlinearity(self) -> float:
         """How far the last runs were from a line, in standard deviations of the noise, over all the data."""
+        if len(self.points) + 1 >= self.points.shape[1]:
+            return math.nan  # a line goes through so few points
         line = Line.fit(self.points, self.misfits)
         spare, bends = self.points.shape[1] - 1 - line.rank, self.misfits - line(self.points)
-        if not spare:
-            return math.nan
         if not isinstance(self.scheme, MeanField):
             return math.sqrt(np.sum(bends**2) / spare)
         # The points were wider than the posterior, and a bend grows as the square of the width.

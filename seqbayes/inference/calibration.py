@@ -10,9 +10,11 @@ from seqbayes.filters.ensemble_inversion import EnsembleKalmanInversion
 from seqbayes.filters.requirements import require_moments
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
 from seqbayes.inference.answer import plausible
+from seqbayes.inference.locality import Locality
 from seqbayes.inference.posterior import Posterior
 from seqbayes.inference.problem import Series, StaticProblem
 from seqbayes.inference.refinement import Refinement
+from seqbayes.inference.schemes import Rules
 from seqbayes.inference.search import CURVED, Iteration, Search
 from seqbayes.inference.whitening import Whitening
 from seqbayes.kernels.compiled import Flags
@@ -38,10 +40,15 @@ class Calibration:
         self.problem, self.method, self.keep = problem, method, keep
         self.seed = seed_from(0 if rng is None and not method.random else rng)
         Posterior(problem.model, problem.observations, _HEALTH, keep=keep)  # to refuse clashing names now
-        self.searches = [
-            Search(method, problem.size, Whitening(problem.model, each.y), restarts, problem.rng(each, self.seed))
-            for each in problem.series
-        ]
+        self.searches = [self._search(each, restarts) for each in problem.series]
+
+    def _search(self, series: Series, restarts: int | None) -> Search:
+        problem, rules = self.problem, Rules(self.method)
+        if localization := self.method.settings.get("localization"):
+            rules = Rules(self.method, Locality(localization, problem, series).update)
+        return Search(
+            rules, problem.size, Whitening(problem.model, series.y), restarts, problem.rng(series, self.seed)
+        )
 
     def refuse_failures(self, search: Search, series: Series, failed: Flags | None, cause: str) -> None:
         if failed is not None and search.gives_up(failed):
@@ -108,8 +115,10 @@ def _doubts(
     if not plausible(numbers["misfit"], len(search.whitening.y)):
         tries = f", after {search.attempt} restarts" * bool(search.attempt)
         cause = "this is a local optimum, or the model or its noise is wrong"
-        if search.basis is not None:
-            cause = "there are too few members to fit them, or the model or its noise is wrong"
+        if not search.spans:
+            cause = (
+                "there are too few members to fit them (localization= may help), or the model or its noise is wrong"
+            )
         elif numbers["nonlinearity"] ** 2 > numbers["misfit"] / 20:
             cause = "the model is too curved for a Gaussian answer, or this is a local optimum"
         elif search.kind == "tempering":
@@ -128,12 +137,12 @@ def _doubts(
     if not numbers["converged"]:
         doubts["converged"] = "the inversion did not converge; see its history, and raise max_iterations="
     if numbers["nonlinearity"] > CURVED:
-        cure = "sb.invert(..., refine=) corrects it" if search.basis is None else "check it with more members"
+        cure = "sb.invert(..., refine=) corrects it" if search.spans else "check it with more members"
         doubts["curved"] = (
             f"the model is far from linear over this answer (nonlinearity {numbers['nonlinearity']:.3g}), "
             f"so it may not be the posterior; {cure}"
         )
-    elif not doubts and search.kind == "tempering" and search.basis is None and (offset := best.offset) > 1:
+    elif not doubts and search.kind == "tempering" and search.spans and (offset := best.offset) > 1:
         doubts["offset"] = (
             f"the last runs put the posterior {offset:.2g} standard deviations from where tempering ended; "
             "the mean-field scheme is surer, and sb.invert(..., refine=) corrects it"

@@ -12,7 +12,7 @@ import xarray as xr
 from seqbayes.errors import DataError, ModelError, SeqbayesError
 from seqbayes.filters.protocol import Filter
 from seqbayes.inference import saving
-from seqbayes.inference.calibration import METHODS, Calibration
+from seqbayes.inference.calibration import Calibration
 from seqbayes.inference.posterior import Posterior
 from seqbayes.inference.problem import StaticProblem
 from seqbayes.kernels.compiled import Matrices, Matrix
@@ -116,7 +116,7 @@ class Inversion:
         needed = {*model.observed, *model.input_names, self._options["series"]}  # type: ignore[arg-type]
         content = data[[name for name in data.variables if name in needed]].drop_encoding().drop_attrs()
         outline, numbers = saving.flatten(calibration.searches)
-        method = {"name": type(calibration.method).__name__, "settings": calibration.method.settings}
+        method = saving.describe(calibration.method)
         options = self._options | {"rng": calibration.seed}
         about = {"method": method, "options": options, "searches": outline, "model": self._fingerprint()}
         content = content.assign({_STATE: (f"{_STATE}_entry", numbers)})
@@ -130,7 +130,7 @@ class Inversion:
         content = read_checkpoint(path, "Inversion", _FORMAT)
         try:
             about = json.loads(content.attrs["inversion"])
-            method = METHODS[about["method"]["name"]](**about["method"]["settings"])
+            method = saving.method_from(about["method"])
             options, saved, numbers = about["options"], about["model"], content[_STATE].values
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"{path} is damaged ({error!r})") from None

@@ -56,7 +56,7 @@ def invert(
     calibration = Calibration(problem, method, rng, restarts, keep)
     if refine != 0:
         check_count("refine", refine, least=FEWEST_RUNS)
-        if calibration.searches[0].basis is not None:
+        if not calibration.searches[0].spans:
             raise ModelError(f"refine= needs more members than the {problem.size} unknowns, to draw from them all")
     simulators, refinements = Simulators(problem.model, executor), []
     with progress_bar(None, progress, " runs") as show:

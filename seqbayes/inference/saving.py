@@ -6,13 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from seqbayes.filters.localization import Localization
+from seqbayes.filters.protocol import Filter
 from seqbayes.inference.answer import Answer
+from seqbayes.inference.calibration import METHODS
 from seqbayes.inference.schemes import SCHEMES
 from seqbayes.inference.search import Iteration, Search
 from seqbayes.kernels.compiled import Vector
 
 _CLASSES = {**SCHEMES, "Answer": Answer}
 _PROGRESS = ("attempt", "searching", "done", "scheme", "best")
+
+
+def describe(method: Filter) -> dict[str, Any]:
+    settings = method.settings
+    if local := settings.get("localization"):
+        settings["localization"] = {"half_widths": list(local.half_widths.items()), "period": local.period}
+    return {"name": type(method).__name__, "settings": settings}
+
+
+def method_from(description: dict[str, Any]) -> Filter:
+    settings = dict(description["settings"])
+    if local := settings.get("localization"):
+        widths = {key if isinstance(key, str) else tuple(key): width for key, width in local["half_widths"]}
+        settings["localization"] = Localization(widths, period=local["period"])
+    return METHODS[description["name"]](**settings)
 
 
 def flatten(searches: list[Search]) -> tuple[list[Any], Vector]:

@@ -5,20 +5,31 @@ needs to go on.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from seqbayes.filters.ensemble_inversion import perturbed_update
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Vector
-from seqbayes.kernels.ensemble import adaptive_step, anomalies_of, imputed, matched, updated
+from seqbayes.kernels.ensemble import Transform, adaptive_step, anomalies_of, imputed, matched, updated
 from seqbayes.kernels.random import Random
 
 _NEARLY_STILL = 0.5  # a change after which the previous runs still say something about the model
 _REACH = 2.0  # in prior standard deviations: how far beyond its distance from the prior a mean may jump
 _JITTERS = 4  # reversals since the smallest change, after which only the simulator's own noise is left
+
+
+def global_update(points: Matrix, misfits: Matrix, noise: Matrix | None) -> Matrix:
+    return updated(points, misfits) if noise is None else Transform.perturbed(misfits, noise)(points)
+
+
+class Rules(NamedTuple):
+    """What a scheme is told again at each step, since no file can hold it."""
+
+    method: Any
+    update: Callable[[Matrix, Matrix, Matrix | None], Matrix] = global_update
 
 
 @dataclass
@@ -44,7 +55,7 @@ class Scheme:
         """The misfits, with a guess for each point that failed."""
         return imputed(misfits, self.points, failed)
 
-    def assimilate(self, misfits: Matrix, failed: Flags | None, method: Any, rng: Random) -> bool:
+    def assimilate(self, misfits: Matrix, failed: Flags | None, rules: Rules, rng: Random) -> bool:
         """True if that was the last step."""
         raise NotImplementedError
 
@@ -61,17 +72,18 @@ class Tempering(Scheme):
 
     @property
     def remaining(self) -> float:
-        return 1 - self.done
+        return 0.0 if self.converged else 1 - self.done
 
-    def assimilate(self, misfits: Matrix, failed: Flags | None, method: Any, rng: Random) -> bool:
-        self.step = step = method.fixed_step(self.taken, self.done) or adaptive_step(misfits, self.done)
-        misfits = misfits if step == 1 else math.sqrt(step) * misfits
-        if method.update == "stochastic":
-            self.points = perturbed_update(self.points, misfits, rng)
-        else:
-            self.points = updated(self.points, misfits)
+    def assimilate(self, misfits: Matrix, failed: Flags | None, rules: Rules, rng: Random) -> bool:
+        if self.converged:
+            self.step = 0.0
+            return True
+        self.step = step = rules.method.fixed_step(self.taken, self.done) or adaptive_step(misfits, self.done)
+        noise = matched(rng.normals(*misfits.shape), self.points) if rules.method.update == "stochastic" else None
+        self.points = rules.update(self.points, misfits if step == 1 else math.sqrt(step) * misfits, noise)
         self.converged, self.done = step == 1 - self.done, self.done + step
-        return self.converged
+        # A local update leaves the span of the last runs, so only more runs can show how well it fits.
+        return self.converged and rules.method.localization is None
 
 
 @dataclass(kw_only=True)
@@ -109,7 +121,7 @@ class MeanField(Scheme):
         known = self.previous if self.change < _NEARLY_STILL else 0.0
         return known + imputed(misfits - known, self.design, failed)
 
-    def assimilate(self, misfits: Matrix, failed: Flags | None, method: Any, rng: Random) -> bool:
+    def assimilate(self, misfits: Matrix, failed: Flags | None, rules: Rules, rng: Random) -> bool:
         if self.unscented and failed is not None and failed[1:].reshape(2, -1).all(axis=0).any():
             mean, root = self.mean, self.root / 4  # both ends of an axis failed, so look nearer
         else:
@@ -164,7 +176,7 @@ class Langevin(Scheme):
 
     KEPT = 50  # draws from each member, from the last three quarters of the steps
 
-    def assimilate(self, misfits: Matrix, failed: Flags | None, method: Any, rng: Random) -> bool:
+    def assimilate(self, misfits: Matrix, failed: Flags | None, rules: Rules, rng: Random) -> bool:
         size, count = self.points.shape
         offsets, outputs = anomalies_of(self.points), anomalies_of(misfits)
         # At a linear model's posterior this is at most about one. Where it is more, the same step would overshoot.

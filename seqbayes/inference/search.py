@@ -8,7 +8,7 @@ import numpy as np
 from seqbayes.errors import ModelError
 from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
 from seqbayes.inference.answer import Answer, plausible
-from seqbayes.inference.schemes import Langevin, MeanField, Scheme, Tempering, ensemble_design, sigma_design
+from seqbayes.inference.schemes import Langevin, MeanField, Rules, Scheme, Tempering, ensemble_design, sigma_design
 from seqbayes.inference.whitening import Whitening
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix
 from seqbayes.kernels.random import Random
@@ -31,11 +31,12 @@ class Iteration(NamedTuple):
 class Search:
     """`normal` holds the points to run next, until `done`.
 
-    With no more members than unknowns, the prior is that of a random `basis`, in whose span the scheme works.
+    With no more members than unknowns and no localisation, the prior is that of a random `basis`.
     """
 
-    def __init__(self, method: Any, size: int, whitening: Whitening, restarts: int | None, rng: Random) -> None:
-        self.method, self.size, self.whitening, self.rng = method, size, whitening, rng
+    def __init__(self, rules: Rules, size: int, whitening: Whitening, restarts: int | None, rng: Random) -> None:
+        self.rules, self.size, self.whitening, self.rng = rules, size, whitening, rng
+        method = rules.method
         self.unscented = isinstance(method, UnscentedKalmanInversion)
         self.kind = "mean-field" if self.unscented else method.scheme or "mean-field"
         self.attempt, self.done, self.history = 0, False, list[Iteration]()
@@ -48,11 +49,12 @@ class Search:
             )
         if self.kind == "aldi" and method.members <= size + 1:
             raise ModelError(f"ALDI needs more than {size + 1} members for {size} unknowns, not {method.members}")
-        if not self.unscented and method.members <= size:
+        self.spans = self.unscented or method.members > size  # whether the points reach every direction
+        if not self.spans and method.localization is None:
             # One member more than the span needs shows how curved the model is.
             self.basis = _random_basis(size, max(method.members - 2, 1), rng)
         budgeted = self.kind == "tempering" and method.steps is not None
-        self.restarts = restarts if restarts is not None else 0 if budgeted or self.basis is not None else _RESTARTS
+        self.restarts = restarts if restarts is not None else _RESTARTS if self.spans and not budgeted else 0
         self.searching = self.restarts > 0  # whether another attempt may yet be preferred to this one
         # The first members are draws from the prior. Sigma points are too few to show it unless they reach further.
         self.scheme = self._begin(0.0, math.sqrt(2) if self.unscented else 1.0)
@@ -75,7 +77,7 @@ class Search:
             points, weights = scheme.points, scheme.weights
             misfits = self.whitening.misfits(residuals, weights, scheme.remaining)
             misfits = misfits if failed is None else scheme.filled(misfits, failed)
-            scheme.finished = scheme.assimilate(misfits, failed, self.method, self.rng)
+            scheme.finished = scheme.assimilate(misfits, failed, self.rules, self.rng)
             scheme.taken += 1
             misfit = self.whitening.leniency * (centre := misfits @ weights) @ centre
             self.history.append(Iteration(self.attempt, runs, failures, misfit, scheme.step, scheme.change))
@@ -103,7 +105,7 @@ class Search:
         return self.lifted(draws.reshape(len(draws), -1)).reshape(self.size, *draws.shape[1:])
 
     def _begin(self, mean: Any, spread: float) -> Scheme:
-        method, size = self.method, self.size if self.basis is None else self.basis.shape[1]
+        method, size = self.rules.method, self.size if self.basis is None else self.basis.shape[1]
         design = sigma_design(size) if self.unscented else ensemble_design(size, method.members, self.rng)
         if self.kind == "tempering":
             return Tempering(design)
@@ -133,7 +135,7 @@ class Search:
         elif not best.scheme.finished:  # it stalled, and no other did better
             self.scheme = best.scheme
         elif self.kind == "aldi" and not isinstance(best.scheme, Langevin):
-            points, method = best.scheme.draws()[:, 0], self.method
+            points, method = best.scheme.draws()[:, 0], self.rules.method
             self.scheme = Langevin(
                 points,
                 step=method.step_size or 0.04,
