@@ -14,6 +14,14 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Demand:
+    """A target other than time."""
+
+    label: str
+    met_by: Callable  # takes a `measure.Result`
+
+
+@dataclass(frozen=True)
 class Case:
     """A problem, and the contenders that race on it."""
 
@@ -24,6 +32,8 @@ class Case:
     seconds: float | None = None  # the target where there is no peer: seqbayes' time, at most
     per: tuple[int, str] = (1, "run")  # how many units of work a run does, and their name
     runs: int = 5
+    demand: Demand | None = None  # instead of `ratio` or `seconds`
+    remark: Callable | None = None  # describes a contender's answers, where they are not meant to agree
     large: bool = False  # whether BLAS threads might help a peer
 
     def check(self, results):

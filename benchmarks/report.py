@@ -30,7 +30,11 @@ def rows(name, case, results, verdicts):
         else:
             time = f"{duration(result.seconds / count)} / {unit}"
             figures = [time, duration(result.first_seconds), f"{result.peak_bytes / 2**20:.0f} MiB"]
-            answer = describe(verdicts.get(contender), case, is_ours(contender))
+            answer = (
+                case.remark(result.answers)
+                if case.remark
+                else describe(verdicts.get(contender), case, is_ours(contender))
+            )
         score = standing(case, result, min(peers, default=None)) if is_ours(contender) else ["", ""]
         lines.append(line(["" if lines else name, contender, *figures, *score, answer]))
     return "\n".join(lines)
@@ -45,6 +49,9 @@ def faults(name, results, verdicts):
 
 def standing(case, result, fastest_peer):
     """The cells for the ratio and the target."""
+    if case.demand:
+        verdict = "" if result.absence else ", met" if case.demand.met_by(result) else ", missed"
+        return ["", case.demand.label + verdict]
     target = f"≤ {case.seconds:g} s" if case.seconds else f"≥ {case.ratio:.2g}×"
     if result.absence or not (case.seconds or fastest_peer):
         return ["", target]

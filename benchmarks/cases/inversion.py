@@ -1,11 +1,11 @@
-"""One update of ensemble Kalman inversion, with the simulator's runs outside the timing."""
+"""One update of ensemble Kalman inversion without the simulator's runs, and a whole large inversion."""
 
 from functools import partial
 
 import numpy as np
 
 from agreement import statistically
-from case import Case, Job
+from case import Case, Demand, Job
 
 
 class Differences:
@@ -67,6 +67,21 @@ def seqbayes(problem):
     return Job(call, read, prepare)
 
 
+def seqbayes_to_the_end(problem):
+    import xarray as xr
+    from scipy import stats
+
+    import seqbayes as sb
+
+    first, second = problem.pairs
+    sensor = sb.Sensor(
+        "y", sb.vectorized(lambda theta: theta[first] - theta[second]), sb.Gaussian(sd=1), dims="datum"
+    )
+    model = sb.Model(parameters={"theta": stats.norm(np.zeros(problem.unknowns), 1)}, sensors=sensor)
+    data = xr.Dataset({"y": ("datum", problem.observations)})
+    return Job(lambda seed: sb.invert(model, data, sb.EnsembleKalmanInversion(problem.members), rng=seed))
+
+
 def iterative_ensemble_smoother(problem):
     from iterative_ensemble_smoother import ESMDA
 
@@ -93,4 +108,10 @@ def case(ratio, runs, large=False, **sizes):
 CASES = {
     "inversion-large": case(unknowns=100_000, data=2000, members=200, ratio=2, runs=8, large=True),
     "inversion-small": case(unknowns=20, data=50, members=100, ratio=5, runs=100),
+    "inversion-memory": Case(
+        partial(Differences, unknowns=100_000, data=2000, members=200),
+        {"seqbayes": seqbayes_to_the_end},
+        demand=Demand("≤ 1 GB", lambda result: result.peak_bytes <= 1e9),
+        runs=1,
+    ),
 }
