@@ -96,8 +96,9 @@ def check_innovations(layout: Layout, name: str, found: Innovations, false_alarm
 
     spread = spread_statistic(rows.values**2, _CLIP**2, 1 / _SPREAD, _SPREAD * found.slack)
     findings = list(rows.search(spread, ("too small", "too large"), share))
+    even = np.clip(clipped, -1.5, 1.5)  # lest one noisy stretch speak for its whole series
     for memory in _MEMORIES:
-        statistic = agreement_statistic(clipped, rows.recent(clipped, memory), _CORRELATION)
+        statistic = agreement_statistic(even, rows.recent(even, memory), _CORRELATION)
         if correlated := list(rows.search(statistic, ("correlated",) * 2, share)):
             findings += correlated
             break
