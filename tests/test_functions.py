@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import pytest
 from numpy import nan
-from problems import SMALL, UNIT_NOISE, UNSCENTED, each_of, rows, walk
+from problems import EXTENDED, SMALL, UNIT_NOISE, UNSCENTED, each_of, rows, walk
 from scipy import special, stats
 
 import seqbayes as sb
@@ -166,7 +166,8 @@ def test_the_four_routes_give_one_result(method):
         model = walk(function, function, prior=stats.norm(0.3, 1), q=1)  # off the kink, where no slope exists
         results.append(sb.run(model, rows([1, nan, 0, 1]), method, rng=0))
         assert route in json.loads(results[-1].functions).values()
-        np.testing.assert_allclose(results[-1].x, results[0].x, rtol=1e-9)
+        differences = 1e-7 * (method is EXTENDED)  # which stand in for a tape's exact slopes
+        np.testing.assert_allclose(results[-1].x, results[0].x, rtol=1e-9, atol=differences)
 
 
 HIDDEN = np.random.default_rng(0)
