@@ -1,5 +1,5 @@
 """Every case, by name."""
 
-from cases import calibration, ensemble, gaussian, inversion, particle, startup
+from cases import calibration, ensemble, fitting, gaussian, inversion, particle, startup
 
-CASES = gaussian.CASES | particle.CASES | ensemble.CASES | inversion.CASES | calibration.CASES | startup.CASES
+CASES = gaussian.CASES | particle.CASES | ensemble.CASES | inversion.CASES | calibration.CASES | fitting.CASES | startup.CASES

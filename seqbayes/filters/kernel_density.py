@@ -13,6 +13,10 @@ from seqbayes.kernels.moments import root_of_cloud, standardised, unwrapped
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.space import Space, from_unbounded, unbounded
 
+# A variance taken from n effective particles typically falls short by a few parts in n. Left to compound over
+# hundreds of resamplings, that would halve the spread of a parameter.
+_LOST_PARTICLES = 3.0
+
 
 def widened_by_kernels(model: BoundModel) -> int:
     """The states of a curved transition, which may be chaotic: a cloud that only keeps its spread gets lost."""
@@ -40,9 +44,18 @@ class KernelDensity:
         self.dimension = min(int(self.smoothed.sum()), len(weights))
         # Smooth on a scale where the bounds cannot be crossed, unless particles already lie on or past them.
         lower, upper = (limit[:, None] for limit in space.supports)
-        self.lower = np.where((points > lower).all(axis=1, keepdims=True), lower, -np.inf)
-        self.upper = np.where((points < upper).all(axis=1, keepdims=True), upper, np.inf)
+        # A parameter gets there only by rounding, far out in its prior's tail, and keeps its bounds.
+        firm, above, below = (
+            self.smoothed & (np.arange(len(points)) >= space.states),
+            points > lower,
+            points < upper,
+        )
+        self.lower = np.where((firm | above.all(axis=1))[:, None], lower, -np.inf)
+        self.upper = np.where((firm | below.all(axis=1))[:, None], upper, np.inf)
         self.centres = unbounded(unwrapped(points, weights, space.periods), self.lower, self.upper)
+        for slot in np.flatnonzero(firm & ~(inside := above & below).all(axis=1) & inside.any(axis=1)):
+            within = self.centres[slot, inside[slot]]
+            self.centres[slot] = self.centres[slot].clip(within.min(), within.max())
         if not self.dimension:
             return
 
@@ -50,9 +63,11 @@ class KernelDensity:
         residuals = own - (own @ weights)[:, None]
         residuals -= (residuals * weights) @ others.T @ others
         width = width or min((4 / (len(weights) * (self.dimension + 2))) ** (1 / (self.dimension + 4)), 1)
-        shrinkage = (1 - math.sqrt(1 - width**2)) * (np.flatnonzero(self.smoothed) >= widens)
-        self.centres[self.smoothed] -= shrinkage[:, None] * residuals
-        self.root = width * root_of_cloud(residuals, weights)
+        slots = np.flatnonzero(self.smoothed)[:, None]
+        inflation = np.sqrt(1 + min(_LOST_PARTICLES * (weights @ weights), 1) * (slots >= space.states))
+        kept = np.where(slots < widens, 1.0, inflation * math.sqrt(1 - width**2))
+        self.centres[self.smoothed] -= (1 - kept) * residuals
+        self.root = width * root_of_cloud(inflation * residuals, weights)
 
     def place(self, ancestors: Indices, draws: Matrix) -> Matrix:
         """Points in these particles' kernels, from standard normal draws."""

@@ -6,15 +6,13 @@ as their first proposal, so that little of the burn-in goes to finding the way.
 
 import json
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from seqbayes.errors import ModelError, warn
-from seqbayes.filters.particle import ParticleFilter
 from seqbayes.filters.protocol import Filter
-from seqbayes.inference.likelihood import FilterLikelihood, Likelihood, likelihood_of
+from seqbayes.inference.likelihood import BEARABLE_NOISE, Likelihood, likelihood_of, noise_at
 from seqbayes.inference.maximum import newton, noisy
 from seqbayes.inference.maximum.surface import Surface
 from seqbayes.inference.posterior import Posterior
@@ -33,8 +31,6 @@ from seqbayes.tracing.vectorized import vectorized
 
 _FIRST_DRAWS = 32  # from the prior, of which the best are climbed from
 _NEGLIGIBLE_MODE = 15.0  # this far below the best in log density
-_REPEATS = 16  # to measure the likelihood's noise
-_BEARABLE_NOISE = 1.7  # its standard deviation; with more, chains stick
 
 
 def sample_by_chains(
@@ -60,16 +56,16 @@ def sample_by_chains(
 
     with progress_bar(None, progress, "run") as likelihood.show, np.errstate(all="ignore"):
         modes, root = _modes(log_posterior, likelihood, parameters, chains, rng)
-        mode, noise = natural(modes[:, :1]), 0.0
-        if isinstance(likelihood, FilterLikelihood) and likelihood.random:
-            noise = _prefer_blind_proposal(likelihood, mode)
-        doubts = likelihood.reservations(mode[:, 0])
+        if likelihood.reconsider(natural(modes)[:, 0]):
+            modes, root = _modes(log_posterior, likelihood, parameters, chains, rng)
+        mode = natural(modes)[:, 0]
+        noise, doubts = noise_at(likelihood, mode), likelihood.reservations(mode)
         starts = Distribution(lambda count, rng: modes + root @ rng.standard_normal(modes.shape))
         settings = "the posterior", starts, draws, chains, burn_in, root @ root.T, rng
         found = run_chains(vectorized(log_posterior), *settings, leaps=True, thinning=1 if likelihood.random else 3)
 
     if found.doubts:
-        remedy = "use more particles" if noise > _BEARABLE_NOISE else "raise draws= and burn_in="
+        remedy = "use more particles" if noise > BEARABLE_NOISE else "raise draws= and burn_in="
         doubts.append(f"these draws cannot be trusted: {'; '.join(found.doubts)}; {remedy}")
     for doubt in doubts:
         warn(doubt)
@@ -109,6 +105,8 @@ def _modes(
     size, surface = parameters.size, Surface(log_posterior, np.ones(parameters.size, bool))
     trials = np.hstack([np.zeros((size, 1)), rng.standard_normal((size, _FIRST_DRAWS))])
     heights = log_posterior(trials)
+    if heights.max() == -np.inf and likelihood.reconsider(parameters.prior.from_normal(trials[:, :1])[:, 0]):
+        heights = log_posterior(trials)
     if heights.max() == -np.inf:
         likelihood.reservations(parameters.prior.from_normal(trials[:, :1])[:, 0])  # which names the cause
         raise ModelError("the data are impossible under nearly every draw from the prior")
@@ -121,25 +119,6 @@ def _modes(
     modes = [each.point for each in summits if each.height > summits[0].height - _NEGLIGIBLE_MODE]
     root = surface.shortened(summits[0].axes / np.sqrt(np.maximum(summits[0].curvatures, 0.1)), 1.0)
     return np.array([modes[chain % len(modes)] for chain in range(chains)]).T, root
-
-
-def _prefer_blind_proposal(likelihood: FilterLikelihood, mode: Matrix) -> float:
-    """Switch to the bootstrap proposal if it will do, and give the noise of the log-likelihood at the mode.
-
-    `"auto"` decides from a row's draws whether to draw again, which leaves its estimate slightly biased. The
-    chains keep the posterior exactly only under an unbiased one, as the bootstrap filter's is.
-    """
-
-    def noise() -> float:
-        return float(np.nan_to_num(likelihood(mode.repeat(_REPEATS, axis=1)).std(ddof=1), nan=np.inf))
-
-    method, given = likelihood.method, noise()
-    if isinstance(method, ParticleFilter) and method.proposal == "auto":
-        likelihood.use(replace(method, proposal="bootstrap"))
-        if (blind := noise()) < max(_BEARABLE_NOISE, 1.5 * given):
-            return blind
-        likelihood.use(method)
-    return given
 
 
 def _history(found: Chains, parameters: BoundModel) -> xr.Dataset:

@@ -108,8 +108,12 @@ def fit(
     with progress_bar(None, progress, "run") as likelihood.show:
         point = possible_start(likelihood, point)
         settings = max_iterations, np.random.default_rng(seed), likelihood.random
-        found = maximise(heights, point[free], scales[free], (lower[free], upper[free]), *settings)
-    point[free] = found.point
+        first = point[free]
+        for _ in range(2):
+            found = maximise(heights, first, scales[free], (lower[free], upper[free]), *settings)
+            point[free], first = found.point, np.where(found.at_bound, first, found.point)
+            if not likelihood.reconsider(point):
+                break
     for unknown, place in likelihood.places:
         if unknown.variable.period is not None:
             period = unknown.each("period", unknown.variable.period)

@@ -27,6 +27,8 @@ from seqbayes.streams.observations import Observations
 from seqbayes.streams.runner import Runner, require_method
 from seqbayes.tracing.function import VECTORIZED
 
+BEARABLE_NOISE = 1.5  # in a log-likelihood; with more, chains stick
+_REPEATS = 16
 _TRIES = 24
 _SECONDS_FOR_A_THREAD = 1e-3  # of one run; shorter ones would mostly wait for each other's Python
 
@@ -47,6 +49,9 @@ class Likelihood(Protocol):
     def quantiles(self, normal: Vector) -> Matrix:
         """Each prior's quantiles at these standard normal values; a start's are given the median parameters."""
 
+    def reconsider(self, point: Vector) -> bool:
+        """Change to a costlier way of estimating the likelihood, if this point needs one; true if so."""
+
     def reservations(self, point: Vector) -> list[str]:
         """Reasons to distrust the likelihood at a point. Where the model fails there, this raises the cause."""
 
@@ -63,6 +68,14 @@ def likelihood_of(observations: Observations, method: Filter | None, verb: str, 
     return FilterLikelihood(observations, method, verb, seed)
 
 
+def noise_at(likelihood: Likelihood, point: Vector) -> float:
+    """The standard deviation of the logarithm from one evaluation to the next."""
+    if not likelihood.random:
+        return 0.0
+    heights = likelihood(point[:, None].repeat(_REPEATS, axis=1))
+    return float(heights.std(ddof=1)) if np.isfinite(heights).all() else np.inf
+
+
 def possible_start(likelihood: Likelihood, point: Vector) -> Vector:
     """The point itself unless the model fails there, and then the likeliest of some of the prior's quantiles."""
     if likelihood(point[:, None])[0] > -np.inf:
@@ -71,6 +84,8 @@ def possible_start(likelihood: Likelihood, point: Vector) -> Vector:
     trials = np.hstack([levels, rng.permuted(levels, axis=1)])
     if (heights := likelihood(trials)).max() > -np.inf:
         return trials[:, heights.argmax()]
+    if likelihood.reconsider(point):
+        return possible_start(likelihood, point)
     try:
         likelihood.reservations(point)
     except SeqbayesError as error:
@@ -92,13 +107,11 @@ class FilterLikelihood:
         self.show: Callable[[int], Any] = _ignore
         self._legs = plan(observations, paces_of(observations), in_use(observations, False), False)
         self._seeds, self._seconds = np.random.default_rng([seed, 1]), 0.0
-        self.use(method)
-
-    def use(self, method: Filter) -> None:
-        self.method = method
-        self._workers = [self._new_worker()]
-        runner = self._workers[0][0]
-        self._parallel = runner.compiled and all(each.route < VECTORIZED for each in runner.model.functions)
+        # "auto" decides from a row's draws whether to draw again. That is slow at poor parameters, and leaves a
+        # slight bias, whereas Markov chains keep the posterior exactly only under an unbiased estimate.
+        blind = replace(method, proposal="bootstrap") if getattr(method, "proposal", "") == "auto" else method  # type: ignore[type-var]
+        self._guided = None if blind is method else method
+        self._use(blind)
 
     @property
     def routes(self) -> dict[str, str]:
@@ -134,6 +147,15 @@ class FilterLikelihood:
     def quantiles(self, normal: Vector) -> Matrix:
         return np.vstack([_marginal(each.prior, normal) for each in self.space.unknowns])
 
+    def reconsider(self, point: Vector) -> bool:
+        if self._guided is None or (blind_noise := noise_at(self, point)) < BEARABLE_NOISE:
+            return False
+        blind, guided, self._guided = self.method, self._guided, None
+        self._use(guided)
+        if blind_noise < 1.3 * noise_at(self, point):
+            self._use(blind)
+        return self.method is guided
+
     def reservations(self, point: Vector) -> list[str]:
         runner, out = self._workers[0]
         runner.seed, runner.model.row.complaint = int(self._seeds.integers(2**63)), ""
@@ -153,6 +175,12 @@ class FilterLikelihood:
             return -np.inf
         self._seconds = time.perf_counter() - began
         return out.log_likelihoods.sum()
+
+    def _use(self, method: Filter) -> None:
+        self.method = method
+        self._workers = [self._new_worker()]
+        runner = self._workers[0][0]
+        self._parallel = runner.compiled and all(each.route < VECTORIZED for each in runner.model.functions)
 
     def _new_worker(self) -> tuple[Runner, Report]:
         declared = self.observations.model
@@ -206,6 +234,9 @@ class ExactLikelihood(StaticProblem):
             median = prior.from_normal(np.zeros((self.model.size, 1)))
             points[rows] = np.vstack([_marginal(prior.given(each, median), normal) for each, _ in self.places])
         return points
+
+    def reconsider(self, point: Vector) -> bool:
+        return False
 
     def reservations(self, point: Vector) -> list[str]:
         if self._add_up(point[:, None])[0] == -np.inf:

@@ -72,4 +72,5 @@ def next_temperature(log_likelihoods: Vector, remaining: float, kept: float = 0.
     if surplus(math.log(remaining)) >= 0:
         return remaining
     harmless = math.log(kept) / 2 / shortfall.min()
-    return math.exp(optimize.brentq(surplus, math.log(harmless), math.log(remaining), xtol=0.02))
+    root = optimize.brentq(surplus, math.log(harmless), math.log(remaining), xtol=0.02)
+    return min(math.exp(root), remaining)  # the logarithm and back may round up

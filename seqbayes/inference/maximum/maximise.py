@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqbayes.inference.maximum import newton, noisy
-from seqbayes.inference.maximum.surface import Summit, Surface
+from seqbayes.inference.maximum.surface import FLAT, Summit, Surface
 from seqbayes.kernels.compiled import Flags, Matrix, Vector
 from seqbayes.model.space import from_unbounded, unbounded
 
@@ -71,10 +71,17 @@ class _Search:
         return np.logaddexp.reduce(heights) - np.log(_REPEATS), heights.std(ddof=1) / np.sqrt(_REPEATS)
 
     def run(self, iterations: int) -> Maximum:
-        point, held = self.start, np.zeros(len(self.start), bool)
         self.widen_scales()
-        if self.random:
-            point = self.leap(point, self.surface.stretched, *self.level(point))
+        found, point, loose = self.ascend(self.start, iterations)
+        if loose.any():  # a plateau may have caught one coordinate while the others were still far off
+            again, _, _ = self.ascend(np.where(loose, self.start, point), iterations)
+            if again.height > found.height + 0.01 + 2 * found.error:
+                return again
+        return found
+
+    def ascend(self, point: Vector, iterations: int) -> tuple[Maximum, Vector, Flags]:
+        """Also gives the point on the scale of the search, and the coordinates that are only loosely held there."""
+        held = np.zeros(len(point), bool)
         for _ in range(_MOST_CLIMBS):
             summit = self.climb(point, held, iterations)
             height, error = self.level(summit.point) if self.random else (summit.height, 0.0)
@@ -85,10 +92,16 @@ class _Search:
                 held[:] = False
                 continue
             point, ends = self.reach_ends(point, loose & ~held, height, error)
-            if not ends.any():
-                return self.describe(summit._replace(height=height), held, error)
             held |= ends
-        return self.describe(summit._replace(height=height, converged=False), held, error)
+            if ends.any():
+                continue
+            summit = summit._replace(height=height)
+            if not self.random and not held.all():
+                summit = self.look_past_wrinkles(summit, held, iterations)
+            if summit.height < height + 0.1:
+                return self.describe(summit, held, error), summit.point, loose
+            point = summit.point
+        return self.describe(summit._replace(height=height, converged=False), held, error), summit.point, loose
 
     def widen_scales(self) -> None:
         """Until a step of each changes the height, so that a narrow guess does not pass for a flat surface."""
@@ -110,6 +123,25 @@ class _Search:
         if self.random:
             return noisy.climb(self.surface, point, axes, iterations, self.rng)
         return newton.climb(self.surface, point, axes, iterations)
+
+    def look_past_wrinkles(self, summit: Summit, held: Flags, iterations: int) -> Summit:
+        """A model that branches, or a filter that iterates, has steps in its likelihood that mislead Newton."""
+        surface = self.surface
+        summit, holds = newton.verified(surface, summit)
+        if holds and summit.curvatures.min() > FLAT:
+            return summit
+        guess = np.diag(self.scales)[:, ~held]
+        point, axes, settled = noisy.follow_cloud(surface, summit.point, guess, iterations, self.rng)
+        second = newton.climb(surface, point, axes, iterations)
+        if second.height > summit.height + 0.01:
+            summit, holds = newton.verified(surface, second)
+        if holds or not settled:
+            return summit
+        broad = noisy.fit_parabolas(surface, point, axes, self.rng)
+        broad = broad._replace(height=self.level(broad.point)[0])
+        if broad.height < summit.height - 1:  # no parabola describes this summit
+            return summit._replace(converged=False)
+        return broad if broad.height > summit.height else broad._replace(point=summit.point, height=summit.height)
 
     def leap(self, point: Vector, loose: Flags, height: float, error: float) -> Vector:
         """A clearly higher point far along a `loose` logarithm: near a bound the slope is too faint to follow."""
@@ -148,7 +180,7 @@ class _Search:
         return point, held
 
     def describe(self, summit: Summit, held: Flags, error: float) -> Maximum:
-        point, flat = self.natural(summit.point[:, None])[:, 0], summit.curvatures < 1e-5
+        point, flat = self.natural(summit.point[:, None])[:, 0], summit.curvatures <= FLAT
         point = np.where(summit.point == np.inf, np.where(np.isfinite(self.upper), self.upper, self.lower), point)
         above, below = point - self.lower, self.upper - point
         # The derivative of the natural scale; at a stationary point nothing else enters the curvature.

@@ -3,22 +3,24 @@
 import numpy as np
 from scipy import optimize
 
-from seqbayes.inference.maximum.surface import Summit, Surface, principal
+from seqbayes.inference.maximum.surface import FLAT, Summit, Surface, principal
 from seqbayes.kernels.compiled import Matrix, Vector
 
 _STEP = 0.02  # of the differences, in standard deviations
 _GAIN = 1e-6  # a step that promises less is the last
 _GAIN_IF_ROUGH = 0.01  # what may be left where no step gains, as solvers' tolerances can cause
 _LONGEST = 4.0  # of a step, in logarithms
-_FLAT = 1e-6  # less curvature than this is rounding
+_PATIENCE = 25  # iterations without a gain that matters
 _FEW = 6  # with more unknowns a Hessian costs too much for the way up
 
 
 def climb(surface: Surface, point: Vector, axes: Matrix, iterations: int) -> Summit:
     """`axes` are a guess at the standard deviations, which may be wrong by any factor."""
     size, height = len(point), surface.heights(point[:, None])[0]
-    curvatures = np.zeros(axes.shape[1])
+    curvatures, rose = np.zeros(axes.shape[1]), 0
     for iteration in range(iterations):
+        if iteration > rose + _PATIENCE:
+            break
         reach = max(_STEP, 1e-4 * np.sqrt(abs(height)))  # far down, the heights' rounding is coarse
         axes = surface.shortened(axes, _LONGEST * _STEP / reach)
         height, gradient, hessian = _derivatives(surface, point, axes, reach)
@@ -27,13 +29,13 @@ def climb(surface: Surface, point: Vector, axes: Matrix, iterations: int) -> Sum
             continue
         curvatures, axes, turn = principal(axes, hessian)
         # Taking the curvature's size, and not its sign, leads away from a saddle.
-        along = (gradient @ turn) / np.maximum(abs(curvatures), _FLAT)
+        along = (gradient @ turn) / np.maximum(abs(curvatures), FLAT / 10)
         promise, trusted = gradient @ turn @ along / 2, abs(curvatures).max() < 4
         if promise < _GAIN and curvatures.min() < -0.01:
             along[curvatures.argmin()], promise = 1.0, 1.0
         step = surface.shortened((axes @ along)[:, None], _LONGEST)
         reached, gain = _line_search(surface, point, height, step, promise)
-        point, height = reached, height + gain
+        point, height, rose = reached, height + gain, iteration if gain > _GAIN_IF_ROUGH else rose
         if trusted and (promise < _GAIN or gain < _GAIN / 100):
             return Summit(point, height, axes, curvatures, promise < _GAIN_IF_ROUGH)
         # A flat axis grows by little, for its curvature may be only the plateau's.
@@ -42,6 +44,22 @@ def climb(surface: Surface, point: Vector, axes: Matrix, iterations: int) -> Sum
         if size > _FEW and promise > 1:
             point, height = _quasi_newton(surface, point, height, surface.shortened(axes, _LONGEST))
     return Summit(point, height, axes, curvatures, False)
+
+
+def verified(surface: Surface, summit: Summit) -> tuple[Summit, bool]:
+    """Measure the curvatures again further out, and say if they are the surface's own and not a wrinkle's.
+
+    A straight axis leaves a level ridge that bends, and so falls ever more steeply. That counts as no curvature.
+    """
+    firm = np.flatnonzero(summit.curvatures > FLAT)
+    steps = surface.shortened(0.3 * summit.axes[:, firm], 0.3)
+    shares = np.linalg.norm(steps, axis=0) / np.linalg.norm(summit.axes[:, firm], axis=0)
+    heights = surface.around(summit.point, np.hstack([np.zeros((len(steps), 1)), steps, -steps]))
+    falls = 2 * (heights[0] - heights[1:]).reshape(2, -1) / (shares**2 * summit.curvatures[firm])
+    ridge, curvatures = np.isfinite(falls).all(axis=0) & (falls.min(axis=0) > 10), summit.curvatures.copy()
+    curvatures[firm[ridge]] = 0.0
+    holds = summit.converged and np.all(ridge | (abs(falls.mean(axis=0) - 1) < 0.35))
+    return summit._replace(curvatures=curvatures), bool(holds)
 
 
 def _derivatives(surface: Surface, point: Vector, axes: Matrix, step: float) -> tuple[float, Vector, Matrix]:

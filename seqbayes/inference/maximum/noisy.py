@@ -4,6 +4,7 @@ A cloud of trial points follows the heights until it spreads about as the densit
 of a parabola fitted through many trials, which averages the noise away.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -13,14 +14,16 @@ from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.weights import next_temperature, normalised
 
 _WIDEST = 1.0  # of the cloud, in logarithms
+_SHARPEST = 3.0  # the power of the density; at 1, a broad plateau can outweigh a summit above it
 _PATIENCE = 4  # generations without a gain
+_PER_CUBIC = 6
 _MOST_ROUNDS = 8
-_LOSS = 0.03  # the height that may be expected to be lost to the noise
+_LOSS = 0.02  # the height that may be expected to be lost to the noise
 
 
 def climb(surface: Surface, point: Vector, axes: Matrix, iterations: int, rng: np.random.Generator) -> Summit:
     point, axes, settled = follow_cloud(surface, point, axes, iterations, rng)
-    summit = _fit_parabolas(surface, point, axes, rng)
+    summit = fit_parabolas(surface, point, axes, rng)
     return summit._replace(converged=settled and summit.converged)
 
 
@@ -29,8 +32,8 @@ def follow_cloud(
 ) -> tuple[Vector, Matrix, bool]:
     """Where the cloud ends, a root of its covariance, and whether it had stopped rising.
 
-    Weighting by the density narrows a cloud, and doubling its covariance widens it again. The two balance where
-    it has the density's own covariance, or a wider one if the noise lets only a power of the density be used.
+    Weighting by a power of the density narrows a cloud, and doubling its covariance widens it again. The two
+    balance at that power's own covariance. The more noise there is, the lower the power, and the wider the cloud.
     """
     size, levels = axes.shape[1], []
     count = 12 + 4 * size
@@ -41,7 +44,7 @@ def follow_cloud(
             axes = axes / 3
             continue
         levels.append(np.sort(heights)[-count // 4 :].mean())
-        weights, _ = normalised(heights * next_temperature(heights, 1.0, kept=0.3))
+        weights, _ = normalised(heights * next_temperature(heights, _SHARPEST, kept=0.3))
         # About the old centre, so that the cloud lengthens along a slope.
         spreads, turn = np.linalg.eigh(0.4 * np.eye(size) + 1.2 * (draws * weights) @ draws.T)
         point, axes = point + axes @ draws @ weights, axes @ turn * np.sqrt(spreads)
@@ -49,50 +52,56 @@ def follow_cloud(
             axes = 3 * axes
         earlier, recent = levels[-2 * _PATIENCE : -_PATIENCE], levels[-_PATIENCE:]
         if len(earlier) == _PATIENCE and np.mean(recent) < np.mean(earlier) + 0.1:
-            return point, surface.shortened(axes, _WIDEST), True
+            return point, surface.shortened(1.3 * axes, _WIDEST), True
     return point, axes, False
 
 
-def _fit_parabolas(surface: Surface, point: Vector, axes: Matrix, rng: np.random.Generator) -> Summit:
+def fit_parabolas(surface: Surface, point: Vector, axes: Matrix, rng: np.random.Generator) -> Summit:
     """Try more points about the parabola's top, until the noise leaves it nearly where it is."""
     size = axes.shape[1]
     count = 2 * (25 + (size + 1) * (size + 2))
-    trials, heights = np.empty((len(point), 0)), np.empty(0)
+    trials, heights = np.empty((len(point), 0)), np.empty(0)  # from `point`, which may be infinite where held
     for round_number in range(_MOST_ROUNDS):
-        trials = np.hstack([trials, point[:, None] + axes @ _paired_draws(size, count, rng)])
-        heights = np.concatenate([heights, surface.heights(trials[:, -count:])])
-        offsets = np.linalg.lstsq(axes, trials - point[:, None], rcond=None)[0]
-        height, gradient, hessian, error = _parabola(offsets, heights)
+        trials = np.hstack([trials, axes @ _paired_draws(size, count, rng)])
+        heights = np.concatenate([heights, surface.around(point, trials[:, -count:])])
+        offsets = np.linalg.lstsq(axes, trials, rcond=None)[0]
+        height, gradient, hessian, noise, error = _parabola(offsets, heights)
         curvatures, axes, turn = principal(axes, hessian)
         firm = np.maximum(curvatures, 0.25)
         along = gradient @ turn / firm
         promise = along**2 @ firm / 2
-        point = point + axes @ along / max(np.linalg.norm(along) / 1.5, 1)
+        step = axes @ along / max(np.linalg.norm(along) / 1.5, 1)
+        point, trials = point + step, trials - step[:, None]
         # The trials should reach far enough down to be told from the noise.
-        depth = max(error * math.sqrt(len(heights)) / 1.5, 1.0)
+        depth = max(noise / 1.5, 1.0)
         summit = Summit(point, height + promise, axes, np.where(curvatures > error, curvatures, 0), promise < 0.25)
-        if round_number and promise < 0.1 and error**2 * (1 / firm).sum() / 2 < _LOSS:
+        if round_number > 1 and promise < 0.05 and error**2 * (1 / firm).sum() / 2 < _LOSS:
             break
         axes = surface.shortened(axes * np.sqrt(np.minimum(depth / firm, 2.0)), _WIDEST)
     return summit
 
 
-def _parabola(offsets: Matrix, heights: Vector) -> tuple[float, Vector, Matrix, float]:
-    """The height, gradient and Hessian at zero, and the standard error of a slope. Near trials count most."""
+def _parabola(offsets: Matrix, heights: Vector) -> tuple[float, Vector, Matrix, float, float]:
+    """The height, gradient and Hessian at zero, the noise, and a slope's error. Near trials count most."""
     size, possible = len(offsets), np.isfinite(heights)
     offsets, heights = offsets[:, possible], heights[possible]
     first, second = np.triu_indices(size)
     design = np.vstack([np.ones(len(heights)), offsets, offsets[first] * offsets[second]]).T
+    # Cubic terms keep a skew from passing for a slope, where there are trials enough to afford them.
+    if len(heights) > _PER_CUBIC * math.comb(size + 3, 3):
+        cubes = np.array(list(itertools.combinations_with_replacement(range(size), 3)))
+        design = np.hstack([design, offsets[cubes].prod(axis=1).T])
     nearness = weights = np.exp(-(offsets**2).sum(axis=0) / (4 * size))
     for _ in range(5):
-        terms = np.linalg.lstsq(design * weights[:, None], heights * weights, rcond=None)[0]
+        solver = np.linalg.pinv(design * weights[:, None]) * weights
+        terms = solver @ heights
         misses = heights - design @ terms
         noise = 1.5 * np.median(abs(misses)) + 1e-12
         weights = nearness / np.hypot(1, misses / (3 * noise))
     hessian = np.zeros((size, size))
-    hessian[first, second] = terms[size + 1 :]
-    error = noise * math.sqrt(size / (((offsets * weights) ** 2).sum() / np.mean(weights**2)))
-    return terms[0], terms[1 : size + 1], hessian + hessian.T, error
+    hessian[first, second] = terms[size + 1 :][: len(first)]
+    error = noise * float(np.linalg.norm(solver[1 : size + 1])) / math.sqrt(size)
+    return terms[0], terms[1 : size + 1], hessian + hessian.T, noise, error
 
 
 def _paired_draws(size: int, count: int, rng: np.random.Generator) -> Matrix:

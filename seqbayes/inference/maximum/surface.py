@@ -8,6 +8,8 @@ import numpy as np
 
 from seqbayes.kernels.compiled import Flags, Matrix, Vector
 
+FLAT = 1e-5  # less curvature than this is rounding
+
 
 @dataclass(frozen=True)
 class Surface:
