@@ -10,7 +10,7 @@ from problems import rows
 from scipy import special, stats
 
 import seqbayes as sb
-from seqbayes.inference import likelihood
+from seqbayes.inference.likelihood import filtered
 
 PRIORS = {"rho": stats.uniform(-1, 2), "q": stats.halfnorm(scale=2)}
 MODEL = sb.Model(
@@ -60,10 +60,10 @@ def test_the_chains_match_quadrature_and_arviz_agrees_about_them(method, tmp_pat
 
 @pytest.mark.filterwarnings("ignore:these draws cannot be trusted")
 def test_threads_change_no_number(monkeypatch):
-    monkeypatch.setattr(likelihood, "_SECONDS_FOR_A_THREAD", 0.0)
+    monkeypatch.setattr(filtered, "_SECONDS_FOR_A_THREAD", 0.0)
     found = []
     for count in (1, 3):
-        monkeypatch.setattr(likelihood, "cores", lambda count=count: count)
+        monkeypatch.setattr(filtered, "cores", lambda count=count: count)
         found.append(sb.sample(MODEL, observed(40), sb.ParticleFilter(60), draws=20, burn_in=20, rng=0))
     xr.testing.assert_identical(*found)
 

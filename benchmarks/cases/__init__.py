@@ -2,4 +2,12 @@
 
 from cases import calibration, ensemble, fitting, gaussian, inversion, particle, startup
 
-CASES = gaussian.CASES | particle.CASES | ensemble.CASES | inversion.CASES | calibration.CASES | fitting.CASES | startup.CASES
+CASES = (
+    gaussian.CASES
+    | particle.CASES
+    | ensemble.CASES
+    | inversion.CASES
+    | calibration.CASES
+    | fitting.CASES
+    | startup.CASES
+)
