@@ -294,3 +294,18 @@ def test_a_lag_that_counts_nothing_is_refused(lag):
 def test_a_history_too_large_for_memory_is_refused_with_the_way_out():
     with pytest.raises(sb.SeqbayesError, match=r"TB of memory.*lag="):
         sb.smooth(walk(q=1.0, step=1), rows([1.0, 2.0], time=[0, 10**7]), PARTICLES)
+
+
+RING = sb.Localization({"site": 7.28}, period={"site": 40})
+
+
+@pytest.mark.parametrize("settings", [(40,), (40, "stochastic", 1.06), (7, "transform", 1.04, RING)], ids=repr)
+def test_few_members_smooth_a_chaotic_system_with_an_honest_spread(settings):
+    model, method = sb.models.lorenz96(), sb.EnsembleKalmanFilter(*settings)
+    truth, data = sb.simulate(model, np.arange(250) * 0.05, rng=0)
+    filtered, smoothed = (
+        verb(model, data, method, rng=0).isel(time=slice(100, -20)) for verb in (sb.run, sb.smooth)
+    )
+    before, after = (np.sqrt(((each.x - truth.x) ** 2).mean()) for each in (filtered, smoothed))
+    assert after < 0.8 * before
+    assert 0.5 < np.sqrt((smoothed.x_sd**2).mean()) / after < 2

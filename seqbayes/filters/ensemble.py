@@ -1,6 +1,7 @@
 """What all ensemble Kalman methods share: equally weighted members, drawn, moved and reported alike."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,11 @@ class EnsembleFilter(Filter):
     def analysis(self, sensor: Part) -> Analysis:
         return Analysis()
 
+    @cached_property
+    def analysis_of_unknowns(self) -> Analysis:
+        """For data that lie where the unknowns do."""
+        return Analysis()
+
     def nis(self, sensor: Part, members: Matrix, weights: Vector, model: BoundModel, y: Vector) -> float:
         """What a gate judges by."""
         evaluated = model.evaluate(sensor, members, model.row)
@@ -104,9 +110,8 @@ class EnsembleFilter(Filter):
     def backward(
         self, filtered: Ensemble, predicted: Ensemble, smoothed: Ensemble, model: BoundModel, row: Row, rng: Random
     ) -> Ensemble:
-        return smoothed._replace(
-            members=regress_backward(filtered.members, predicted.members, smoothed.members, model)
-        )
+        clouds = filtered.members, predicted.members, smoothed.members
+        return smoothed._replace(members=regress_backward(*clouds, model.space, self.analysis_of_unknowns))
 
 
 def unrolled(members: Matrix, model: BoundModel) -> Matrix:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -46,6 +47,12 @@ class TemperedSteps(EnsembleFilter):
                 self.atlas.localization, self.atlas.unknowns, positions
             )
         return local
+
+    @cached_property
+    def analysis_of_unknowns(self) -> Analysis:
+        if self.atlas is None:
+            return Analysis()
+        return LocalAnalysis(self.atlas.localization, self.atlas.unknowns, self.atlas.unknowns)
 
     def assimilate(
         self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
