@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from problems import KALMAN, UNSCENTED, each_of, rows, static, walk
+from problems import KALMAN, UNSCENTED, each_of, rows, walk
 from scipy import stats
 
 import seqbayes as sb
@@ -123,7 +123,7 @@ def test_collapsed_particles_are_reported_where_they_collapsed():
     first = diagnosis(level(), data, blind).findings[0]
     assert first.kind == "collapsed" and 60 <= first.start <= 62
     wasteful = sb.ParticleFilter(20, "bootstrap", resampling="multinomial", resample_below=1)
-    assert "one value" in kinds(diagnosis(static(stats.norm()), rows([0.5] * 300), wasteful))
+    assert "one value" in kinds(diagnosis(walk(), rows([0.5] * 300), wasteful))
 
 
 def test_an_ensemble_too_small_for_its_model_is_called_collapsed():

@@ -116,7 +116,8 @@ class PosteriorAccessor:
         """Variables of `history` against the iteration; an unknown's name gives the trace of its chains."""
         from seqbayes.evaluation.plots.posterior import plot_convergence
 
-        return plot_convergence(*map(self._group, ("history", "posterior", "summary")), names, ax)
+        history, posterior, summary = map(self._group, ("history", "posterior", "summary"))
+        return plot_convergence(history, posterior, summary, names, ax)
 
     def _group(self, name: str) -> xr.Dataset:
         if "posterior" not in self._tree.children:

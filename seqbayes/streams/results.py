@@ -139,7 +139,7 @@ def with_coordinates(
 
 def _layout(model: BoundModel, rows: Arrangement) -> str:
     """What plots and diagnostics must know of the model, once the result is on its own."""
-    declared, observed = model.declared, {}
+    declared, observed = model.declared, dict[str, Any]()
     for sensor in declared.sensors:
         df = getattr(sensor.noise, "df", None)
         df = declared.known.get(df) if isinstance(df, str) else df

@@ -15,18 +15,18 @@ _BINS = 2000  # more than a figure has pixels across
 
 
 class Curve(NamedTuple):
-    """One series of one component: `index` picks it from what `Layout.along_time` gives."""
+    """One series of one component: `place` picks it from what `Layout.along_time` gives."""
 
     labels: Labels
     times: Any
-    index: tuple[int, Any]
+    place: tuple[int, Any]
 
 
 def curves_of(ax: Axes, layout: Layout, like: xr.DataArray) -> list[Curve]:
     """Those that have any values, and no more than can be seen."""
     present, times = np.isfinite(layout.along_time(like)), on_axis(layout.times)
 
-    def each() -> Iterator[tuple[int, int]]:
+    def each() -> Iterator[tuple[Any, Any]]:
         for place in np.flatnonzero(present.any(axis=1)):
             yield from ((place, group) for group in np.unique(layout.codes[present[place]]))
 
@@ -46,8 +46,9 @@ def draw_line(ax: Axes, times: Any, values: Any, period: float | None = None, **
         starts, low, high = _extremes(values, values)
         times, values = np.repeat(times[starts], 2), np.column_stack([low, high]).ravel()
     cuts = _wraps(values, period)
-    lone = {"marker": "o"} if len(values) == 1 else {}
-    ax.plot(np.insert(times, cuts, times[cuts]), np.insert(values, cuts, np.nan), **lone | style)
+    if len(values) == 1:
+        style["marker"] = "o"
+    ax.plot(np.insert(times, cuts, times[cuts]), np.insert(values, cuts, np.nan), **style)
 
 
 def draw_points(ax: Axes, times: Any, values: Any, **style: Any) -> None:
@@ -57,7 +58,9 @@ def draw_points(ax: Axes, times: Any, values: Any, **style: Any) -> None:
         starts, low, high = _extremes(values, values)
         sample = slice(None, None, len(values) // (5 * _BINS))
         times, values = np.r_[times[sample], times[starts], times[starts]], np.r_[values[sample], low, high]
-    ax.plot(times, values, **style | ({"markersize": 1.2} if len(values) > 1000 else {}))
+    if len(values) > 1000:
+        style["markersize"] = 1.2
+    ax.plot(times, values, **style)
 
 
 def draw_band(ax: Axes, times: Any, mean: Any, low: Any, high: Any, period: float | None, **style: Any) -> None:

@@ -118,7 +118,9 @@ def _draw_curves(ax: Axes, layout: Layout, panel: Panel, interval: str) -> None:
         edges = [edge[index] for edge in band]
         if edges and few:
             shade = {"color": pen["color"], "alpha": 0.25 if len(curves) == 1 else 0.15}
-            draw_band(ax, times, mean[index], *edges, period, label=None if number else interval, **shade)
+            draw_band(
+                ax, times, mean[index], edges[0], edges[1], period, label=None if number else interval, **shade
+            )
         extent += _informed(mean[index], edges)[: None if few else 1]
         if (series := named(labels | {"method": ""})) in drawn:
             continue
@@ -165,7 +167,7 @@ def _draw_snapshot(ax: Axes, layout: Layout, panel: Panel, interval: str) -> Non
     places = np.arange(panel.mean.size)
     ax.plot(places, panel.mean.values.ravel(), "o", color=COLOURS[0], markersize=4, label=panel.kind)
     if panel.band:
-        ax.vlines(places, *map(np.ravel, panel.band), color=COLOURS[0], alpha=0.5, label=interval)
+        ax.vlines(places, panel.band[0].ravel(), panel.band[1].ravel(), color=COLOURS[0], alpha=0.5, label=interval)
     for values, label, marker in ((panel.seen, "data", "."), (panel.truth, "truth", "x")):
         if values is not None:
             ax.plot(places, values.ravel(), marker, color="black", label=label)

@@ -87,7 +87,7 @@ def plot_convergence(history: xr.Dataset, posterior: xr.Dataset, summary: xr.Dat
     steps = [name for name, each in history.data_vars.items() if "iteration" in each.dims]
     default = [name for name in _TELLING if name in steps]
     if not {"misfit", "temperature"} & set(steps):  # Markov chains, which their traces show best
-        default = list(posterior.data_vars)[: style.MOST_PANELS]  # type: ignore[arg-type]
+        default = list(map(str, posterior.data_vars))[: style.MOST_PANELS]
     traced = set(posterior.data_vars) - (set(default) & set(steps) if names is None else set())
     names = style.chosen(names, [*steps, *posterior.data_vars], default)
     axes = style.panels(ax, len(names), (6.5, 1.6))

@@ -19,7 +19,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 MARKERS = "osD^vP"
 DATA = {"linestyle": "", "marker": ".", "markersize": 3, "color": "0.3", "zorder": 1.5}
-TRUTH = {"color": "black", "linewidth": 0.8, "linestyle": (0, (2, 1)), "zorder": 3}
+TRUTH: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": (0, (2, 1)), "zorder": 3}
 MOST_PANELS = 12
 MOST_CURVES = 50
 
@@ -89,7 +89,7 @@ def legend(ax: Axes) -> None:
     handles, labels = ax.get_legend_handles_labels()
     if entries := dict(zip(labels, handles, strict=True)):
         columns = max(1, int(ax.bbox.width / ax.figure.dpi * 14 / (max(map(len, entries)) + 8)))
-        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
+        place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
         ax.legend(entries.values(), entries.keys(), ncols=columns, frameon=False, fontsize="small", **place)
 
 
