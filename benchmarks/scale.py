@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from measure import peak_bytes
 from scipy import stats
 
 import seqbayes as sb
+from measure import peak_bytes
 
 MIB = 2**20
 CAP = 640 * MIB  # the libraries alone take over half of it

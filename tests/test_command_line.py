@@ -28,6 +28,7 @@ sensor = sb.Sensor("y", lambda x: x, sb.Gaussian(sd=1))
 walk = sb.Transition(lambda x: x, sb.Gaussian(sd=1), step=1)
 model = sb.Model({"x": stats.norm(0, 1)}, transition=walk, sensors=sensor)
 level = sb.Model(parameters={"x": stats.norm(0, 1)}, sensors=sensor)
+offset = sb.Model(parameters=level.parameters, sensors=sb.Sensor("y", lambda x, u: x + u, sb.Gaussian(sd=1)))
 mine = sb.ParticleFilter(300)
 """
 ROWS = "time,y\n0,1.5\n1,\n2,2\n3,3\n"
@@ -77,9 +78,7 @@ def test_a_file_and_standard_input_give_the_closed_form_in_the_same_text():
 
 
 def test_json_lines_in_give_json_lines_out():
-    lines = (
-        '{"time": 0, "y": 1.5}\n\n{"time": 1, "y": null}\n{"y": 2, "time": 2, "note": "fine"}\n{"time": 3, "y": 3}'
-    )
+    lines = '{"time": 0, "y": 1.5}\n\n{"time": 1, "y": null}\n{"y": "2", "time": 2, "note": "fine"}\n{"time": 3, "y": 3}'
     results = [json.loads(line) for line in call("run m.py -", lines).stdout.splitlines()]
     np.testing.assert_allclose([each["x"] for each in results], MEANS)
     assert results[1]["nis"] is None
@@ -132,6 +131,12 @@ def test_the_other_commands_give_their_closed_forms():
     assert xr.load_dataset("b.nc").x_rmse[0] == pytest.approx(np.sqrt(np.mean((np.array(MEANS) - 1) ** 2)))
 
 
+def test_an_accent_makes_one_label_however_it_is_composed():
+    Path("f.csv").write_bytes(rows := "time,y,boat\n0,1.5,Zo\u00eb\n2,2,Zoe\u0308\n".encode())
+    for outcome in (call("run m.py - --series boat", rows), call("run m.py f.csv --series boat")):
+        assert table(outcome).x[1] == pytest.approx(MEANS[2])
+
+
 def test_a_label_stays_text_in_a_spreadsheet():
     rows = 'time,y,boat\n0,1,=1+1\n0,1,@a\n0,1,"a,""b"""\n0,1,007\n'
     Path("f.csv").write_text(rows)
@@ -155,6 +160,7 @@ def test_a_label_stays_text_in_a_spreadsheet():
         ("run m.py -", "when,y\n0,1\n", 1, "no line names both"),
         ("run m.py -", "time,y\n0,1\n1,2,3\n", 1, "line 3: it has 3 cells"),
         ("run m.py -", "time,y\n0,MM\n", 1, "na_values="),
+        ("run m.py:offset -", 'time,y,u\n0,1,"1,200.5"\n', 1, "no plain number"),
         ("run m.py -", "time;y\n0;1.234\n", 1, "decimal=."),
         ("run m.py -", "time,y\n01/02/2024,1\n", 1, "dayfirst="),
         ("run m.py -", "time,y\n1,1\n0,1\n", 1, "line 3: at time 0: time runs backwards"),

@@ -55,7 +55,7 @@ class Bootstrap(sb.Filter):
 
 UKF = sb.UnscentedKalmanFilter()
 METHODS = [UKF, sb.ParticleFilter(200), sb.EnsembleKalmanInversion(20), Bootstrap()]
-METHODS += [sb.UnscentedKalmanInversion(), sb.ExtendedKalmanFilter()]
+METHODS += [sb.UnscentedKalmanInversion(), sb.ExtendedKalmanFilter(), sb.EnsembleKalmanFilter(20)]
 every_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
 
 

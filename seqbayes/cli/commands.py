@@ -1,5 +1,6 @@
 """Each command, as calls of the library."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from seqbayes.cli.live import Feed, follow, follow_resumably
 from seqbayes.cli.loading import ModelFile, value_of
 from seqbayes.cli.source import Source
 from seqbayes.cli.writing import TEXT, check_output, check_picture, draw, write
+
+_NAMES_AN_OPTION = re.compile(r"\b(na_values|dayfirst|date_format|decimal|thousands|sep|skiprows|names)=")
 
 
 def carry_out(
@@ -37,7 +40,13 @@ def carry_out(
         raise click.BadParameter(f"{pair!r} is not of the form OPTION=VALUE", param_hint="--read")
     reading = {name: value_of(value) for name, _, value in (pair.partition("=") for pair in read)}
     options = {"series": series, "rng": seed} | ({"keep": keep} if keep else {})
-    getattr(Job(ModelFile(model), Source(data, time, series, text, reading), output, plot, options), command)(**own)
+    job = Job(ModelFile(model), Source(data, time, series, text, reading), output, plot, options)
+    try:
+        getattr(job, command)(**own)
+    except sb.SeqbayesError as error:
+        if _NAMES_AN_OPTION.search(str(error)):
+            error.args = (f"{error} (a reader's option follows --read)",)
+        raise
 
 
 @dataclass
@@ -86,7 +95,7 @@ class Job:
 
     def compare(self, method: Sequence[str], truth: str | None) -> None:
         methods, source = {name: self.file.method(name) for name in method}, self.source
-        actual = truth and Source(truth, source.time, options=source.options).dataset()
+        actual = truth and Source(truth, source.time, options=source.options).dataset(self.file.model.priors)
         comparison, data = self._call(sb.compare, methods, truth=actual)
         self._deliver(comparison, data, printed=repr(comparison))
 
@@ -97,7 +106,7 @@ class Job:
         self._deliver(table, data, printed=repr(fit))
 
     def _call(self, verb: Any, method: Any, **own: Any) -> tuple[Any, xr.Dataset]:
-        data, dim = self.source.dataset(), "row" if self.source.timeless else "time"
+        data, dim = self.source.dataset(self.file.model.observed), "row" if self.source.timeless else "time"
         return verb(self.file.model, data, method, dim=dim, **self.options, **own), data
 
     def _deliver(self, result: Any, data: xr.Dataset, printed: str | None = None) -> None:

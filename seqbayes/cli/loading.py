@@ -72,6 +72,8 @@ class ModelFile:
 
 def value_of(text: str) -> Any:
     """A number, a list or the like as Python writes it, or else the text itself."""
+    if text == r"\t":
+        return "\t"
     try:
         return text if text.isdigit() and text != str(int(text)) else ast.literal_eval(text)
     except (SyntaxError, ValueError):

@@ -36,13 +36,14 @@ class Source:
 
     @property
     def by_lines(self) -> bool:
-        return self.name == "-" or self.name.endswith(JSON_LINES)
+        return self.name == "-" or self.name.lower().endswith(JSON_LINES)
 
     @property
     def timeless(self) -> bool:
         return list(self.time) == ["none"]
 
-    def dataset(self) -> xr.Dataset:
+    def dataset(self, numbers: Collection[str]) -> xr.Dataset:
+        """`numbers` names what cannot be text."""
         time: Any = False if self.timeless else self.time or None
         options = ({"dtype": dict.fromkeys(self.text, str)} if self.text else {}) | self.options
         if not self.by_lines:
@@ -54,7 +55,7 @@ class Source:
             records, marks = [], options.pop("na_values", ())
             for number, line in enumerate(lines, 1):
                 try:
-                    records += [json_record(line, marks, self.text)] if line.strip() else []
+                    records += [json_record(line, marks, self.text, numbers)] if line.strip() else []
                 except DataError as error:
                     raise DataError(f"line {number}: {error}") from None
         options.pop("dtype", None)
@@ -66,7 +67,7 @@ class Source:
         if self.timeless:
             raise click.UsageError("rows that are filtered one by one need a time")
         if not self.by_lines:
-            data = self.dataset()
+            data = self.dataset(model.observed)
             if len(grid := Arrangement(model, data, "time", self.series).grid) != 1:
                 raise DataError(f"--checkpoint takes rows along time alone, not along {', '.join(map(str, grid))}")
             rows = rows_of(data, ["time"], [name for name in ("time", *wanted) if name in data.variables])

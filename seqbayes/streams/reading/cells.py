@@ -16,10 +16,10 @@ MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "no
 FLAGS = {"true": True, "false": False}
 NUMBER = r"(?i)[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # A number with something about it: $5, <0.1, (12), 1 234,5, 40 %, 3.2 m/s.
-_DRESSED_NUMBER = (
+DRESSED_NUMBER = (
     "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?[^0-9]{0,8}[23]?"
 )
-_DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}|[0-9]{1,2}[:/-][0-9]"
+DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}|[0-9]{1,2}[:/-][0-9]"
 
 
 def quote_first(cells: pd.Series) -> str:
@@ -40,7 +40,7 @@ def decimal_mark(cells: pd.DataFrame, sep: str) -> str:
         doubtful = None
         for _, column in cells.items():
             marked = column[column.str.fullmatch(rf"[+−-]?[0-9.,]*[{mark}][0-9]+(?:[eE][+-]?[0-9]+)?")]
-            marked = marked[~marked.str.fullmatch(_DATE)]
+            marked = marked[~marked.str.fullmatch(DATE)]
             if not marked.str.fullmatch(rf"[+−-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+").all():
                 return None, True
             if doubtful is None and not marked.empty:
@@ -79,7 +79,7 @@ class Notation:
         standard = self._standard(present)
         is_number = standard.str.fullmatch(NUMBER)
         if not is_number.all():
-            is_dressed = present.str.fullmatch(_DRESSED_NUMBER) & ~present.str.fullmatch(_DATE)
+            is_dressed = present.str.fullmatch(DRESSED_NUMBER) & ~present.str.fullmatch(DATE)
             if dtype is not None or is_number.any() or is_dressed.any():
                 raise _not_a_number(present[~is_number], cells.index[0])
             return cells[cells != ""]

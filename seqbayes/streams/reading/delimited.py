@@ -5,6 +5,7 @@ The rows are split by `csv`, since `pandas.read_csv` pads a short row in silence
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -54,7 +55,7 @@ def read_delimited(text: str, time: TimeColumn, **reader_options: Any) -> pd.Dat
             "with a path, encoding. For more, read it with pandas and pass the DataFrame."
         )
     options = Options(**reader_options)
-    lines = _lines(text, options)
+    lines = _lines(unicodedata.normalize("NFC", text), options)  # so that one label has one spelling
     sep = options.sep or options.delimiter or _separator(lines, options.quotechar)
     header_line, names = _header(lines, sep, time, options)
     time.choose(names)  # a wrong header is better reported as such than by the rows that do not fit it

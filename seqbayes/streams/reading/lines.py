@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqbayes.errors import DataError
-from seqbayes.streams.reading.cells import FLAGS, MISSING_NUMBER, NUMBER
+from seqbayes.errors import DataError, warn
+from seqbayes.streams.reading.cells import DATE, DRESSED_NUMBER, FLAGS, MISSING_NUMBER, NUMBER
 from seqbayes.streams.reading.dates import read_times
 from seqbayes.streams.reading.delimited import SEPARATORS, SPACES
 from seqbayes.streams.reading.time_column import TimeColumn
@@ -59,9 +60,9 @@ class LineReader:
                 yield number, error
 
     def _from_json(self, line: str) -> Row:
-        record = json_record(line, self.na_values, self.text)
+        record = json_record(line, self.na_values, self.text, self.observed)
         if record.keys().isdisjoint({*self.wanted} - {self.series}) and not self.parts:
-            raise DataError(f"it has none of {', '.join(self.observed)}, only {', '.join(record)}")
+            warn(f"the first row has none of {', '.join(self.observed)}, only {', '.join(record)}")
         self.parts = self.parts or self.time.choose(list(record))
         return record
 
@@ -96,7 +97,7 @@ class LineReader:
     def _as_header(self, line: str) -> tuple[str, list[str]] | None:
         for sep in [self.sep] if self.sep else SEPARATORS:
             try:
-                names = _split(line.lstrip("# "), sep)
+                names = _split(unicodedata.normalize("NFC", line).lstrip("# "), sep)
             except DataError:
                 continue
             if self.time.is_among(names) and not {*names}.isdisjoint(self.observed):
@@ -108,7 +109,7 @@ class LineReader:
         return DataError(f"no line names both {time} and {self.observed[0]!r}; the first is {first.strip()[:80]!r}")
 
     def _from_cells(self, line: str) -> Row:
-        cells, names = _split(line, self.sep or ","), self.names
+        cells, names = _split(unicodedata.normalize("NFC", line), self.sep or ","), self.names
         if len(cells) < len(names) - (not names[-1]) or any(cells[len(names) :]):
             raise DataError(f"it has {len(cells)} cells, and the header {len(names)}")
         pairs = zip(names, cells, strict=False)
@@ -132,8 +133,10 @@ class LineReader:
             return float(standard)
         if cell.lower() in MISSING_NUMBER:
             return None
-        if name in self.observed and cell.lower() not in FLAGS:
-            raise DataError(f"{name!r} is {cell!r}, which is no plain number; if it marks a gap, pass na_values=")
+        dressed = name not in self.parts and re.fullmatch(DRESSED_NUMBER, cell) and not re.fullmatch(DATE, cell)
+        if dressed or (name in self.observed and cell.lower() not in FLAGS):
+            label = "" if name in self.observed else f", or --text {name} if it is a label"
+            raise DataError(f"{name!r} is {cell!r}, no plain number; pass na_values= if it marks a gap{label}")
         return FLAGS.get(cell.lower(), cell)
 
     def _require_decimal(self, mark: str, name: str, cell: str) -> None:
@@ -158,12 +161,16 @@ class LineReader:
         return time.item() if self.counts else time
 
 
-def json_record(line: str, na_values: Any, text: Collection[str]) -> Row:
+def json_record(line: str, na_values: Any, text: Collection[str], numbers: Collection[str]) -> Row:
+    """The values that `text` names become text, and those that `numbers` names may be quoted."""
     try:
         record, marks = dict(json.loads(line).items()), _marks(na_values)
     except (ValueError, AttributeError, RecursionError):
         raise DataError(f"it is no JSON object: {line.strip()[:60]}") from None
     for name, value in record.items():
+        if isinstance(value, str):
+            quoted = name in numbers and _NUMBER.fullmatch(value)
+            value = float(value) if quoted else unicodedata.normalize("NFC", value)
         if isinstance(value, int | float | str):
             record[name] = None if value in marks else str(value) if name in text else value
     return record
