@@ -64,6 +64,18 @@ def test_static_particles_go_on_with_the_same_numbers(tmp_path):
     assert_same(updates, sb.run(model, data, method, rng=0))
 
 
+def test_a_localized_ensemble_goes_on_with_its_adaptive_inflation(tmp_path):
+    model = sb.models.lorenz96(sites=8)
+    near = sb.Localization({"site": 2}, period={"site": 8})
+    method = sb.EnsembleKalmanFilter(6, inflation="adaptive", localization=near)
+    data = sb.simulate(model, np.arange(12) * 0.05, rng=0)[1]
+    stream = sb.Stream(model, method, rng=0)
+    stream.run(data.isel(time=slice(8)))
+    stream.save(tmp_path / "a.nc")
+    updates = feed(sb.Stream.load(tmp_path / "a.nc", model), data.isel(time=slice(8, None)))
+    assert_same(updates, sb.run(model, data, method, rng=0).isel(time=slice(8, None)))
+
+
 def test_a_truncated_damaged_or_newer_file_is_refused_by_name(tmp_path):
     whole, path = (fixtures.FOLDER / "version-1-particles.nc").read_bytes(), tmp_path / "a.nc"
     flipped = bytearray(whole)

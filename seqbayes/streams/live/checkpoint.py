@@ -56,7 +56,7 @@ def save(path: PathLike, model: Model, method: Filter, options: dict[str, Any], 
         (key, each if each.variables is variables else each.copy(variables, model, method.random))
         for key, each in state.series.items()
     ]
-    document = {
+    document: dict[str, Any] = {
         "series": [
             {
                 "key": packer.pack(key),
@@ -86,7 +86,7 @@ def save(path: PathLike, model: Model, method: Filter, options: dict[str, Any], 
     }
     document["attrs"] = packer.pack(attrs)
 
-    pools = {
+    pools: dict[str, Any] = {
         "document": (json.dumps(document).encode(), "u1"),
         "numbers": (packer.numbers, "<f8"),
         "raw": (packer.raw, "u1"),

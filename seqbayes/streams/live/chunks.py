@@ -17,7 +17,8 @@ Key = tuple[Any, ...]
 
 def of_row(model: Model, variables: Variables, dim: str, time: Any, values: dict[str, Any]) -> xr.Dataset:
     _require_known(values, [*model.observed, *model.input_names])
-    row, coords = {}, {}
+    row: dict[str, Any] = {}
+    coords: dict[str, Any] = {}
     for name, value in values.items():
         if not (is_missing(value) and name in model.observed):
             array = as_array(name, value)

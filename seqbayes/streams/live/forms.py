@@ -26,7 +26,7 @@ FORMS: dict[type, Form] = {
     StaticParticles: Form(
         "static particles", "normal points weights log_weights log_likelihoods past rows streaks step ess"
     ),
-    Ensemble: Form("an ensemble", "members streaks"),
+    Ensemble: Form("an ensemble", "members streaks inflation history"),
     Clock: Form(
         "a clock",
         "kind step unit rounding dated started origin origin_part time time_part month latest latest_part held",

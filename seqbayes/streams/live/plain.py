@@ -133,7 +133,7 @@ class Unpacker:
         if cls is None:
             raise NotPlain(f"the class {name} is neither in the method's first belief nor in the method's module")
         if cls in FORMS and dataclasses.is_dataclass(cls):
-            return cls(**values)  # type: ignore[operator]
+            return cls(**values)
         if cls in self.examples:
             added = {field: each for field, each in fields_of(self.examples[cls]).items() if field not in values}
             values |= copy.deepcopy(added) if added else {}

@@ -181,7 +181,7 @@ class Stream:
         """Take a row's labels from its values, among which they stay only if a function reads them."""
         key = []
         for name in self._state.naming:
-            label = values.get(name) if name in self.model.input_names else values.pop(name, None)
+            label: Any = values.get(name) if name in self.model.input_names else values.pop(name, None)
             if type(label) not in (str, int) and (is_missing(label) or np.ndim(label)):
                 raise DataError(f"every row needs the label of its series as {name}=, not {label!r}")
             key.append(np.asarray(label)[()] if hasattr(label, "dims") else label)
