@@ -29,7 +29,7 @@ class Ensemble(NamedTuple):
     steps: float = math.nan
     streaks: Vector = np.zeros(0)  # for each sensor, how many times running its gate has rejected it
     inflation: float = math.nan
-    history: Matrix = np.zeros((2, 0))  # what adaptive inflation remembers
+    history: Matrix = np.zeros((3, 0))  # what adaptive inflation remembers
 
 
 class EnsembleFilter(Filter):

@@ -82,7 +82,7 @@ class InflatedSteps(TemperedSteps):
         self.distrust = 1 / (1 + self.members / (HALF_TRUSTED_IF_PERTURBED if perturbed else HALF_TRUSTED))
 
     def start(self, model: BoundModel, rng: Random) -> Ensemble:
-        return super().start(model, rng)._replace(history=np.zeros((2, model.size)))
+        return super().start(model, rng)._replace(history=np.zeros((3, model.size)))
 
     def update(
         self, belief: Ensemble, model: BoundModel, row: Row, y: Vector, rng: Random
@@ -93,7 +93,9 @@ class InflatedSteps(TemperedSteps):
         members, history, factors = unrolled(after.members, model), belief.history.copy(), np.empty(model.size)
         if self.inflation == "adaptive":
             before = unrolled(belief.members, model)
-            adapt_inflation(before, members, model.space.periods, self.distrust, history, factors)
+            adapt_inflation(
+                before, members, model.space.periods, model.space.states, self.distrust, history, factors
+            )
         else:
             factors[:] = self.inflation
         mean = members.sum(axis=1, keepdims=True) / self.members

@@ -6,17 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from seqbayes.filters.analysis import Analysis, LocalAnalysis
+from seqbayes.filters.analysis import Analysis, LocalAnalysis, moments_of
 from seqbayes.filters.atlas import Atlas
-from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, redraw_failed
+from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, redraw_failed, unrolled
 from seqbayes.filters.localization import Localization
 from seqbayes.filters.misfit import Misfit, settle_student
 from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.ensemble import adaptive_step, anomalies_of, coordinates_of, linear_evidence, matched
+from seqbayes.kernels.moments import wrapped
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
+from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import GAUSSIAN, STUDENT_T
 from seqbayes.model.part import Part
+from seqbayes.model.row import Row
+
+_NEARLY_EXACT = 0.1  # of the spread; with less, the errors of the local regressions grow from step to step
 
 
 class TemperedSteps(EnsembleFilter):
@@ -35,7 +40,7 @@ class TemperedSteps(EnsembleFilter):
     ) -> None:
         self.members, self.stochastic, self.fixed_step = members, stochastic, fixed_step
         self.atlas = None if localization is None else Atlas(localization, model)
-        self.straight = {sensor.first: _is_straight(sensor, model) for sensor in model.sensors}
+        self.affine = {sensor.first: sensor.function.affine for sensor in model.sensors}
         self._local: dict[int, LocalAnalysis] = {}
 
     def analysis(self, sensor: Part) -> Analysis:
@@ -72,7 +77,7 @@ class TemperedSteps(EnsembleFilter):
         if sensor.family == STUDENT_T:
             settle_student(residuals, reweighted, analysis.update_data)
         misfits, sound = sound_misfits()
-        choose_step = _safe_step if self.straight[sensor.first] else adaptive_step
+        choose_step = _safe_step if self.is_straight(evaluated, members, model) else adaptive_step
         step, done, steps = self.fixed_step(0, 0.0) or choose_step(misfits, 0.0), 0.0, 0
 
         # After several steps a line through the final members judges the data best; the prediction's own standard
@@ -96,16 +101,38 @@ class TemperedSteps(EnsembleFilter):
                 break
             step = self.fixed_step(steps, done) or choose_step(misfits, done)
         if refits:
-            (nis, log_determinant), log_constant = (
-                linear_evidence(misfits, members[size:, sound]),
-                misfit.log_constant,
-            )
+            nis, log_determinant = linear_evidence(misfits, members[size:, sound])
+            log_constant = misfit.log_constant
         return Ensemble(members[:size], nis, steps), log_constant - (nis + log_determinant) / 2
 
+    def is_straight(self, sensor: Conditional, members: Matrix, model: BoundModel) -> bool:
+        """Whether one update does all that many would. A function that shows nothing is tried between the members."""
+        part, affine = sensor.part, self.affine[sensor.part.first]
+        if part.family not in (GAUSSIAN, STUDENT_T) or not part.spread.shared or model.space.distorts:
+            return False
+        if affine is not None or sensor.failures:
+            return bool(affine)
+        points, values = ((each + np.roll(each, 1, axis=1)) / 2 for each in (members, sensor.values))
+        bends = abs(part.function(points, model.row.values) - values).max(axis=1)
+        return bool((bends <= 1e-9 * np.ptp(sensor.values, axis=1) + 1e-14 * abs(values).max(axis=1)).all())
 
-def _is_straight(sensor: Part, model: BoundModel) -> bool:
-    steady = sensor.family in (GAUSSIAN, STUDENT_T) and sensor.spread.shared
-    return bool(steady and not model.space.distorts and sensor.function.affine)
+    def backward(
+        self, filtered: Ensemble, predicted: Ensemble, smoothed: Ensemble, model: BoundModel, row: Row, rng: Random
+    ) -> Ensemble:
+        """With a localisation, the smoothed members are nearly exact data about the predicted ones nearby."""
+        if self.atlas is None:
+            return super().backward(filtered, predicted, smoothed, model, row, rng)
+        if -1 not in self._local:
+            self._local[-1] = LocalAnalysis(self.atlas.localization, self.atlas.unknowns, self.atlas.unknowns)
+        ahead = unrolled(predicted.members, model)
+        means, variances = moments_of(ahead)
+        noise = np.where(variances > (1e-14 * means) ** 2, _NEARLY_EXACT * np.sqrt(variances), np.inf)[:, None]
+        targets = wrapped(smoothed.members - means[:, None], model.space.periods)
+        members = self._local[-1].update(
+            unrolled(filtered.members, model), anomalies_of(ahead) / noise, -targets / noise
+        )
+        model.space.confine(members)
+        return smoothed._replace(members=members)
 
 
 def _safe_step(misfits: Matrix, done: float) -> float:

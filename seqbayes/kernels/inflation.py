@@ -13,24 +13,34 @@ MEMORY = 10  # updates
 
 @simd
 def adapt_inflation(
-    before: Matrix, after: Matrix, periods: Vector, distrust: float, history: Matrix, factors: Vector
+    before: Matrix, after: Matrix, periods: Vector, states: int, distrust: float, history: Matrix, factors: Vector
 ) -> None:
     """Choose a factor for each variable's anomalies, from the members on either side of an update.
 
-    The gain is estimated from a sample, so a share of each step of the mean, `distrust`, is error that the spread
-    must cover. On average a squared step equals the variance removed, if the filter is right about its errors;
-    where it has lately been more, that share grows. A variable never ends wider than it was before the update, so
-    one that the data say nothing about cannot blow up. `history` holds those two averages, as fractions of the variance.
+    The gain is estimated from a sample, so a share `distrust` of each step of the mean is error that the spread
+    must cover. If the filter is right about its errors, a squared step equals the variance removed, on average;
+    where it has lately been more, that share grows. No variable ends wider than it was before the update, so one
+    that the data say nothing about cannot blow up. `history` holds those two averages, and a count of the updates.
     """
-    steps, removals = history[0], history[1]
-    for i in range(len(factors)):
+    (size, count), steps, removals, updates = before.shape, history[0], history[1], history[2]
+    for i in range(size):
         (old_mean, old), (new_mean, new) = moments(before[i]), moments(after[i])
         factors[i] = 1.0
         if 0 < new < old:
             steps[i] += (wrap(new_mean - old_mean, periods[i]) ** 2 / old - steps[i]) / MEMORY
             removals[i] += ((old - new) / old - removals[i]) / MEMORY
+            updates[i] += 1
             surprise = max(steps[i] / removals[i], 1.0)
             factors[i] = math.sqrt(min(1 + distrust * steps[i] * surprise**2, old / new))
+
+    # Nothing renews a parameter's spread, so chance correlations would shrink it geometrically. What they could
+    # have taken is given back, down to the pace 1/n at which a steady flow of data shrinks a variance.
+    chance = min(size / count, 1.0) * total(removals) / size
+    for i in range(states, size):
+        old, new = moments(before[i])[1], moments(after[i])[1]
+        if 0 < new < old:
+            steady = old / new * updates[i] / (updates[i] + 1)
+            factors[i] = max(factors[i], math.sqrt(min(steady, 1 / (1 - chance))))
 
 
 @simd_sum

@@ -101,7 +101,8 @@ def _chunks(rows: Arrangement) -> Chunks:
 def _source(rows: Arrangement, chunks: Chunks) -> xr.Dataset:
     """What the blocks read: the model's variables in equal chunks, and the labels of rows and series in memory."""
     across = set(rows.grid) - {rows.dim}
-    labels = [name for name in rows.data.coords if set(rows.variables[name].dims) <= across]
+    dims = {name: set(rows.variables[name].dims) for name in rows.data.coords}
+    labels = [name for name, own in dims.items() if own <= across or own <= rows.own - {rows.dim}]
     wanted = {*rows.model.observed, *rows.model.input_names, *labels, *rows.data.xindexes, rows.series, rows.dim}
     source = _loaded(rows.data.drop_vars([name for name in rows.variables if name not in wanted]), labels)
     # A position names its series and seeds it, so it must be the one in the whole.
