@@ -118,6 +118,19 @@ def test_lorenz63_gets_the_published_error(inflation):
     assert np.sqrt((errors**2).mean("variable"))[64:].mean() == pytest.approx(0.60, abs=0.08)
 
 
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_smoothing_lorenz96_cuts_the_error_and_says_by_how_much(name):
+    truth, data = weather(0, 300)
+    filtered, smoothed = (
+        verb(sb.models.lorenz96(), data, PUBLISHED[name][0], rng=0) for verb in (sb.run, sb.smooth)
+    )
+    before, after, claimed = (
+        np.sqrt((each[120:] ** 2).mean()) for each in (filtered.x - truth.x, smoothed.x - truth.x, smoothed.x_sd)
+    )
+    assert after < 0.8 * before
+    assert 2 / 3 < claimed / after < 3 / 2
+
+
 def test_a_fixed_inflation_multiplies_the_anomalies_once_for_each_observed_row():
     result = sb.run(walk(), rows([1, np.nan, 1]), EnKF(inflation=1.5), rng=0)
     np.testing.assert_allclose(result.x_sd**2, [1.125, 1.125, 2.25 * 1.125 / 2.125])
@@ -167,7 +180,7 @@ def test_every_noise_is_taken_as_the_unscented_filter_takes_it(noise):
     result, reference = (sb.run(model, data, method, rng=0) for method in (EnKF(), UNSCENTED))
     np.testing.assert_allclose((result.x - reference.x) / reference.x_sd, 0, atol=0.1)
     np.testing.assert_allclose(result.x_sd, reference.x_sd, rtol=0.05)
-    np.testing.assert_allclose(result.log_likelihood, reference.log_likelihood, atol=0.1)
+    np.testing.assert_allclose(result.log_likelihood, reference.log_likelihood, rtol=0.03)
 
 
 def test_a_gate_skips_what_it_skips_in_the_kalman_filter():

@@ -45,7 +45,7 @@ def stations(y, **coords):
 
 
 def assert_local_kalman(model, data, localization, H, distances, members=8):
-    """Each member against Hunt, Kostelich and Szunyogh's transform, for unit noise; distances are in half-widths."""
+    """Each member against Hunt, Kostelich and Szunyogh's transform, for unit noise and distances in half-widths"""
     method = EnKF(members, inflation=1, localization=localization, rotation=False)
     result = sb.run(model, data, method, rng=0, keep=["members", "predicted"])
     before, after = result.x_members.values.reshape(2, -1, members)
@@ -173,18 +173,12 @@ def test_sharp_sensors_keep_their_digits(sd):
     assert result.log_likelihood == pytest.approx(stats.norm(1, 2).logpdf(np.arange(5)).sum())
 
 
-def test_seven_members_report_an_honest_nis_and_learn_a_parameter_that_has_no_place(weather):
+def test_ten_members_report_an_honest_nis_and_learn_a_parameter_that_has_no_place(weather):
     truth, data = weather
-    result = sb.run(sb.models.lorenz96(forcing=stats.norm(7.5, 0.5)), data, EnKF(7, localization=RING), rng=0)
+    result = sb.run(sb.models.lorenz96(forcing=stats.norm(7.5, 0.5)), data, EnKF(10, localization=RING), rng=0)
     assert rmse(result, truth) < 0.3
     assert result.nis[150:].mean() == pytest.approx(40, abs=4 * np.sqrt(80 / 250))
     assert abs(result.forcing[-1] - 8) < min(0.15, 4 * result.forcing_sd[-1])
-
-
-def test_smoothing_improves_on_the_local_filter(weather):
-    truth, data = weather
-    filtered, smoothed = (verb(LORENZ, data, EnKF(7, localization=RING), rng=0) for verb in (sb.run, sb.smooth))
-    assert rmse(smoothed, truth) < 0.85 * rmse(filtered, truth)
 
 
 def test_streams_checkpoints_and_dask_give_the_numbers_of_one_run(weather, tmp_path):

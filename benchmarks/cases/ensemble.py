@@ -11,6 +11,7 @@ from case import Case, Job
 from problems import Lorenz96
 
 CYCLES, BURN_IN = 1000, 400
+LONG_CYCLES = 10
 HALF_WIDTH = 7.28  # of the Gaspari-Cohn taper
 
 
@@ -60,6 +61,17 @@ def dapper(problem, members, inflation, local):
     return Job(call, lambda stats: summary(problem, stats.mu.a), prepare)
 
 
+def long_ring(_, sites):
+    from scipy import stats
+
+    import seqbayes as sb
+
+    model = sb.models.lorenz96(sites=sites, start={"x": stats.norm(2, 1)})
+    _, data = sb.simulate(model, 0.05 * np.arange(LONG_CYCLES), rng=0)
+    method = sb.EnsembleKalmanFilter(40, localization=sb.Localization({"site": HALF_WIDTH}, period={"site": sites}))
+    return Job(lambda seed: sb.run(model, data, method, rng=seed + 1))
+
+
 def case(slack=0.0, **settings):
     contenders = {"seqbayes": partial(seqbayes, **settings), "DAPPER": partial(dapper, **settings)}
     agree = partial(statistically, slack=slack)
@@ -70,4 +82,15 @@ CASES = {
     "ensemble-enkf": case(members=40, inflation=1.06, local=False),
     # DAPPER saves time by analysing sites in pairs, which moves its error by a few per cent.
     "ensemble-letkf": case(members=7, inflation=1.04, local=True, slack=0.05),
+    # Ten times the sites may cost twelve times the time, and 1 GB.
+    "ensemble-scale": Case(
+        lambda: None,
+        {
+            "seqbayes, 10,000 sites": partial(long_ring, sites=10_000),
+            "1,000 sites": partial(long_ring, sites=1_000),
+        },
+        ratio=1 / 12,
+        per=(LONG_CYCLES, "cycle"),
+        runs=2,
+    ),
 }

@@ -10,15 +10,19 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from seqbayes.filters.localization import Localization
-from seqbayes.kernels.compiled import Indices, Matrix
+from seqbayes.kernels.compiled import Indices, Matrix, Vector
 from seqbayes.kernels.ensemble import Transform, anomalies_of, gaussian_evidence
 from seqbayes.kernels.local import Neighbourhoods
+from seqbayes.kernels.samples import moments_of
+from seqbayes.kernels.vectors import total
 
 _SAFE_TO_SQUARE = 1e6  # a sum of squares whose Gram matrix keeps ten digits
 
 
 class Analysis:
     """Every datum counts everywhere."""
+
+    _latest: tuple[Matrix, Vector, Matrix, Matrix | None] | None = None
 
     def of(self, present: Indices) -> "Analysis":
         """The same, for misfits that cover only these data."""
@@ -28,7 +32,7 @@ class Analysis:
         """The square-root update or, given standard normal `noise` for the data, the stochastic one."""
         if noise is None:
             return Transform.from_misfits(misfits)(members)
-        outputs, root = _factorised(misfits)
+        _, outputs, root = self._factorised(misfits)
         if root is None:
             return Transform.perturbed(misfits, noise)(members)
         weights = lapack.dpotrs(root, outputs.T @ (misfits + noise))[0]
@@ -40,22 +44,23 @@ class Analysis:
 
     def evidence(self, misfits: Matrix) -> tuple[float, float]:
         """The `nis`, and the log determinant of the misfits' covariance with the noise's added."""
-        innovation, (outputs, root) = misfits.sum(axis=1) / misfits.shape[1], _factorised(misfits)
+        innovation, outputs, root = self._factorised(misfits)
         if root is None:
             return gaussian_evidence(innovation, outputs)
         explained = blas.dtrsv(root, innovation @ outputs, trans=1)
         return innovation @ innovation - explained @ explained, 2 * np.log(root.diagonal()).sum()
 
-
-def _factorised(misfits: Matrix) -> tuple[Matrix, Matrix | None]:
-    """Y, and the root of I + YᵀY where that is both quicker than Y's singular values and as good."""
-    size, count = misfits.shape
-    outputs = anomalies_of(misfits) / math.sqrt(count - 1)
-    if 4 * size < count or not np.vdot(outputs, outputs) < _SAFE_TO_SQUARE:
-        return outputs, None
-    gram = outputs.T @ outputs
-    gram.ravel()[:: count + 1] += 1
-    return outputs, lapack.dpotrf(gram.T, overwrite_a=True, clean=False)[0]
+    def _factorised(self, misfits: Matrix) -> tuple[Vector, Matrix, Matrix | None]:
+        """The mean, Y, and the root of I + YᵀY where that is quicker than Y's singular values and as good."""
+        if self._latest is None or self._latest[0] is not misfits:
+            (size, count), (means, variances), root = misfits.shape, moments_of(misfits), None
+            outputs = (misfits - means[:, None]) / math.sqrt(count - 1)
+            if 4 * size >= count and total(variances) < _SAFE_TO_SQUARE:
+                gram = outputs.T @ outputs
+                gram.ravel()[:: count + 1] += 1
+                root = lapack.dpotrf(gram.T, overwrite_a=True, clean=False)[0]
+            self._latest = misfits, means, outputs, root
+        return self._latest[1:]
 
 
 class LocalAnalysis(Analysis):
@@ -65,10 +70,7 @@ class LocalAnalysis(Analysis):
         self.data, self.present = data, np.arange(len(data))
         self.slots = self.present
         self.around_unknowns = neighbourhoods(localization, unknowns, data)
-        (own, others), tapers = localization.tapers(data, data)
-        earlier = others < own
-        self.around_data = Neighbourhoods(self.present, (own, others), tapers)
-        self.before_data = Neighbourhoods(self.present, (own[earlier], others[earlier]), tapers[earlier])
+        self.localization, self._around_data = localization, dict[bool, Neighbourhoods]()
 
     def of(self, present: Indices) -> "LocalAnalysis":
         if len(present) == len(self.present):
@@ -82,13 +84,20 @@ class LocalAnalysis(Analysis):
         return self.around_unknowns.update(members, misfits, self.slots, noise)
 
     def update_data(self, values: Matrix, misfits: Matrix) -> Matrix:
-        return self.around_data.update(values[self.slots], misfits, self.slots)[self.present]
+        return self.around_data(earlier=False).update(values[self.slots], misfits, self.slots)[self.present]
 
     def evidence(self, misfits: Matrix) -> tuple[float, float]:
         """Each datum is judged given the earlier ones near it, as in Vecchia's approximation."""
-        given = self.before_data.update(misfits[self.slots], misfits, self.slots)[self.present]
+        given = self.around_data(earlier=True).update(misfits[self.slots], misfits, self.slots)[self.present]
         means, variances = moments_of(given)
         return means**2 @ (1 / (1 + variances)), np.log1p(variances).sum()
+
+    def around_data(self, earlier: bool) -> Neighbourhoods:
+        if earlier not in self._around_data:
+            (own, others), tapers = self.localization.tapers(self.data, self.data)
+            kept, places = others < own if earlier else slice(None), np.arange(len(self.data))
+            self._around_data[earlier] = Neighbourhoods(places, (own[kept], others[kept]), tapers[kept])
+        return self._around_data[earlier]
 
 
 def neighbourhoods(localization: Localization, unknowns: Matrix, data: Matrix) -> Neighbourhoods:
@@ -97,10 +106,3 @@ def neighbourhoods(localization: Localization, unknowns: Matrix, data: Matrix) -
     spots, numbers = np.unique(np.nan_to_num(unknowns[placed], nan=np.inf), axis=0, return_inverse=True)
     places[placed] = numbers.ravel()
     return Neighbourhoods(places, *localization.tapers(np.where(np.isinf(spots), np.nan, spots), data))
-
-
-def moments_of(members: Matrix) -> tuple[Matrix, Matrix]:
-    """Each row's mean and variance."""
-    means = members.sum(axis=1) / members.shape[1]
-    anomalies = members - means[:, None]
-    return means, np.vecdot(anomalies, anomalies) / (members.shape[1] - 1)

@@ -75,7 +75,7 @@ class EnsembleFilter(Filter):
                 log_likelihood + term,
             )
             model.space.confine(members)
-        return belief._replace(members=members, nis=nis, steps=steps), log_likelihood
+        return Ensemble(members, nis, steps, belief.streaks, history=belief.history), log_likelihood
 
     def assimilate(
         self, members: Matrix, model: BoundModel, sensor: Part, y: Vector, rng: Random
@@ -115,6 +115,8 @@ class EnsembleFilter(Filter):
 
 
 def unrolled(members: Matrix, model: BoundModel) -> Matrix:
+    if not model.space.confined.size:
+        return members
     return unwrapped(members, np.full(members.shape[1], 1 / members.shape[1]), model.space.periods)
 
 

@@ -12,9 +12,10 @@ from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, unrolled
 from seqbayes.filters.localization import Localization
 from seqbayes.filters.protocol import require_choice, require_count
 from seqbayes.filters.tempered import TemperedSteps
-from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.inflation import adapt_inflation, rotated
+from seqbayes.kernels.compiled import Vector
+from seqbayes.kernels.inflation import adapt_inflation, inflate, rotated
 from seqbayes.kernels.random import Random
+from seqbayes.kernels.vectors import total
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import Row
 
@@ -77,7 +78,8 @@ class InflatedSteps(TemperedSteps):
         # Given room, draws are matched to their moments. Then only a curved transition leaves sampling error.
         perturbed = self.stochastic and self.members <= model.size + max(sensor.size for sensor in model.sensors)
         roomy = self.members > model.size + space.states * model.transition.noisy.any() and not perturbed
-        if self.inflation == "adaptive" and roomy and (not space.states or model.transition.function.affine):
+        self.exact = bool(roomy and (not space.states or model.transition.function.affine))
+        if self.exact and self.inflation == "adaptive":
             self.inflation = 1.0
         self.distrust = 1 / (1 + self.members / (HALF_TRUSTED_IF_PERTURBED if perturbed else HALF_TRUSTED))
 
@@ -90,18 +92,21 @@ class InflatedSteps(TemperedSteps):
         after, log_likelihood = super().update(belief, model, row, y, rng)
         if not after.steps:  # gates have rejected all the data
             return after._replace(inflation=1.0), log_likelihood
-        members, history, factors = unrolled(after.members, model), belief.history.copy(), np.empty(model.size)
+        space, history = model.space, belief.history.copy()
+        members, factors = np.ascontiguousarray(unrolled(after.members, model)), np.empty(model.size)
         if self.inflation == "adaptive":
-            before = unrolled(belief.members, model)
-            adapt_inflation(
-                before, members, model.space.periods, model.space.states, self.distrust, history, factors
-            )
+            before = np.ascontiguousarray(unrolled(belief.members, model))
+            adapt_inflation(before, members, space.periods, space.states, self.distrust, history, factors)
         else:
-            factors[:] = self.inflation
-        mean = members.sum(axis=1, keepdims=True) / self.members
-        anomalies: Matrix = factors[:, None] * (members - mean)
-        members = mean + (rotated(anomalies, rng) if self.rotates else anomalies)
-        model.space.confine(members)
-        return after._replace(
-            members=members, inflation=factors.sum() / model.size, history=history
-        ), log_likelihood
+            factors.fill(self.inflation)
+        inflate(members, factors)
+        members = rotated(members, rng) if self.rotates else members
+        space.confine(members)
+        inflation = total(factors) / len(factors)
+        return Ensemble(members, after.nis, after.steps, after.streaks, inflation, history), log_likelihood
+
+    def looseness(self, filtered: Ensemble) -> float:
+        """Inflation stands for noise of this size. Local regressions, which disagree, need twice as much."""
+        added = filtered.inflation**2 - 1 if filtered.inflation > 1 else 0.0
+        least = 0.0 if self.exact else 0.05 / self.members
+        return math.sqrt(max(added, least)) * (1 if self.atlas is None else 2)

@@ -28,7 +28,7 @@ class Misfit:
             self.y = np.log(self.y)
             self.log_jacobian = -self.y.sum()
         self.weights = np.full(sensor.count, 1 / sensor.count)
-        self.floor: Vector | None = None
+        self.first: Matrix | None = None  # the residuals before any update
         self.student: tuple[Vector, float] | None = None  # the reweighted noise and its likelihood term
         self.log_constant = 0.0
         """With the latest noise, log p(y | a member) is this less half its squared misfit."""
@@ -44,14 +44,15 @@ class Misfit:
 
     def whitened(self, sensor: Conditional, residuals: Matrix) -> Matrix:
         count = len(self.present)
-        if self.floor is None:
-            self.floor = least_noise(residuals, self.y)
+        self.first = residuals if self.first is None else self.first
         if sensor.part.correlated:
             root = np.zeros((sensor.part.size,) * 2)
             sensor.present[:count] = self.present
             sensor.kalman_root(self.weights, count, root)
             root = root[:count, :count]
-            np.fill_diagonal(root, sds := np.where(root.diagonal() > 0, root.diagonal(), self.floor))
+            np.fill_diagonal(
+                root, sds := np.where(root.diagonal() > 0, root.diagonal(), least_noise(self.first, self.y))
+            )
             misfits = linalg.solve_triangular(root, residuals, trans="T", check_finite=False)
         else:
             sds = self.student[0] if self.student else self._sds(sensor)
@@ -63,7 +64,7 @@ class Misfit:
     def _sds(self, sensor: Conditional) -> Vector:
         sds = np.empty(len(self.present))
         sensor.kalman_sds(self.present, self.weights, sds)
-        return sds if sds.all() or self.floor is None else np.where(sds > 0, sds, self.floor)
+        return sds if sds.all() or self.first is None else np.where(sds > 0, sds, least_noise(self.first, self.y))
 
 
 def least_noise(residuals: Matrix, y: Vector) -> Vector:

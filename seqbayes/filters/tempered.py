@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from seqbayes.filters.analysis import Analysis, LocalAnalysis, moments_of
+from seqbayes.filters.analysis import Analysis, LocalAnalysis
 from seqbayes.filters.atlas import Atlas
 from seqbayes.filters.ensemble import Ensemble, EnsembleFilter, redraw_failed, unrolled
 from seqbayes.filters.localization import Localization
@@ -15,13 +15,12 @@ from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.ensemble import adaptive_step, anomalies_of, coordinates_of, linear_evidence, matched
 from seqbayes.kernels.moments import wrapped
 from seqbayes.kernels.random import Random
+from seqbayes.kernels.samples import moments_of
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import GAUSSIAN, STUDENT_T
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
-
-_NEARLY_EXACT = 0.1  # of the spread; with less, the errors of the local regressions grow from step to step
 
 
 class TemperedSteps(EnsembleFilter):
@@ -77,8 +76,10 @@ class TemperedSteps(EnsembleFilter):
         if sensor.family == STUDENT_T:
             settle_student(residuals, reweighted, analysis.update_data)
         misfits, sound = sound_misfits()
-        choose_step = _safe_step if self.is_straight(evaluated, members, model) else adaptive_step
-        step, done, steps = self.fixed_step(0, 0.0) or choose_step(misfits, 0.0), 0.0, 0
+        first = self.fixed_step(0, 0.0)
+        straight = not first and self.is_straight(evaluated, members, misfits, model)
+        choose_step = _safe_step if straight else adaptive_step
+        step, done, steps = first or choose_step(misfits, 0.0), 0.0, 0
 
         # After several steps a line through the final members judges the data best; the prediction's own standard
         # coordinates ride along for that. They have no place, so a local analysis cannot carry them.
@@ -90,7 +91,7 @@ class TemperedSteps(EnsembleFilter):
         while True:
             moving = members[:, sound]
             noise = matched(rng.normals(*misfits.shape), moving[:size]) if self.stochastic else None
-            moved = analysis.update(moving, math.sqrt(step) * misfits, noise)
+            moved = analysis.update(moving, misfits if step == 1 else math.sqrt(step) * misfits, noise)
             members = _with_failed_redrawn(moved, evaluated.failed, rng) if evaluated.failures else moved
             done, steps = 1.0 if step == 1 - done else done + step, steps + 1
             if done < 1 or refits:
@@ -105,12 +106,12 @@ class TemperedSteps(EnsembleFilter):
             log_constant = misfit.log_constant
         return Ensemble(members[:size], nis, steps), log_constant - (nis + log_determinant) / 2
 
-    def is_straight(self, sensor: Conditional, members: Matrix, model: BoundModel) -> bool:
-        """Whether one update does all that many would. A function that shows nothing is tried between the members."""
+    def is_straight(self, sensor: Conditional, members: Matrix, misfits: Matrix, model: BoundModel) -> bool:
+        """Whether one update does all that many would. An opaque function is tried between the members."""
         part, affine = sensor.part, self.affine[sensor.part.first]
         if part.family not in (GAUSSIAN, STUDENT_T) or not part.spread.shared or model.space.distorts:
             return False
-        if affine is not None or sensor.failures:
+        if affine is not None or sensor.failures or adaptive_step(misfits, 0.0) == 1:
             return bool(affine)
         points, values = ((each + np.roll(each, 1, axis=1)) / 2 for each in (members, sensor.values))
         bends = abs(part.function(points, model.row.values) - values).max(axis=1)
@@ -119,26 +120,34 @@ class TemperedSteps(EnsembleFilter):
     def backward(
         self, filtered: Ensemble, predicted: Ensemble, smoothed: Ensemble, model: BoundModel, row: Row, rng: Random
     ) -> Ensemble:
-        """With a localisation, the smoothed members are nearly exact data about the predicted ones nearby."""
-        if self.atlas is None:
+        """Where the filter is only approximate, the smoothed members count as noisy data about the predicted ones.
+
+        An exact regression would run the transition in reverse, and magnify whatever errors it had damped.
+        """
+        if not (looseness := self.looseness(filtered)):
             return super().backward(filtered, predicted, smoothed, model, row, rng)
-        if -1 not in self._local:
-            self._local[-1] = LocalAnalysis(self.atlas.localization, self.atlas.unknowns, self.atlas.unknowns)
-        ahead = unrolled(predicted.members, model)
+        members, ahead = unrolled(filtered.members, model), unrolled(predicted.members, model)
         means, variances = moments_of(ahead)
-        noise = np.where(variances > (1e-14 * means) ** 2, _NEARLY_EXACT * np.sqrt(variances), np.inf)[:, None]
-        targets = wrapped(smoothed.members - means[:, None], model.space.periods)
-        members = self._local[-1].update(
-            unrolled(filtered.members, model), anomalies_of(ahead) / noise, -targets / noise
-        )
+        sds = np.where(variances > (1e-14 * means) ** 2, looseness * np.sqrt(variances), np.inf)[:, None]
+        targets = wrapped(smoothed.members - means[:, None], model.space.periods) / sds
+        noise = matched(rng.normals(*ahead.shape), members)
+        members = self.among_unknowns.update(members, anomalies_of(ahead) / sds, noise - targets)
         model.space.confine(members)
         return smoothed._replace(members=members)
+
+    def looseness(self, filtered: Ensemble) -> float:
+        """That noise, as a fraction of the spread."""
+        return 0.0 if self.atlas is None else 1 / math.sqrt(self.members)
+
+    @cached_property
+    def among_unknowns(self) -> Analysis:
+        atlas = self.atlas
+        return Analysis() if atlas is None else LocalAnalysis(atlas.localization, atlas.unknowns, atlas.unknowns)
 
 
 def _safe_step(misfits: Matrix, done: float) -> float:
     """A straight sensor needs no tempering, but shrinking the spread too far at once would lose its digits."""
-    outputs = anomalies_of(misfits)
-    return float(min(1e8 * misfits.shape[1] / (np.einsum("ij,ij", outputs, outputs) + 1e-290), 1 - done))
+    return min(1e8 / (float(moments_of(misfits)[1].sum()) + 1e-300), 1 - done)
 
 
 def _with_failed_redrawn(sound: Matrix, failed: np.ndarray, rng: Random) -> Matrix:

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Vector, simd, simd_sum
+from seqbayes.kernels.compiled import Matrix, Vector, simd
 from seqbayes.kernels.random import Random
+from seqbayes.kernels.samples import moments, moments_of
 from seqbayes.kernels.vectors import dot, total, wrap
 
 MEMORY = 10  # updates
@@ -43,18 +44,19 @@ def adapt_inflation(
             factors[i] = max(factors[i], math.sqrt(min(steady, 1 / (1 - chance))))
 
 
-@simd_sum
-def moments(values: Vector) -> tuple[float, float]:
-    """A sample's mean and variance."""
-    mean, squares = total(values) / len(values), 0.0
-    for p in range(len(values)):
-        squares += (values[p] - mean) ** 2
-    return mean, squares / (len(values) - 1)
+@simd
+def inflate(members: Matrix, factors: Vector) -> None:
+    """Multiply each variable's anomalies, in place."""
+    for i in range(len(members)):
+        mean, excess = total(members[i]) / members.shape[1], factors[i] - 1
+        for p in range(members.shape[1]):
+            members[i, p] += excess * (members[i, p] - mean)
 
 
-def rotated(anomalies: Matrix, rng: Random) -> Matrix:
-    """Anomalies with the same mean and covariance, turned uniformly at random."""
-    size, count = anomalies.shape
+def rotated(members: Matrix, rng: Random) -> Matrix:
+    """Members with the same mean and covariance, turned about that mean uniformly at random."""
+    (size, count), means = members.shape, moments_of(members)[0][:, None]
+    anomalies = members - means
     if size < count - 1:
         root = np.linalg.qr(anomalies.T, mode="r").T
     else:  # a reflection that leaves the last member nothing
@@ -63,7 +65,7 @@ def rotated(anomalies: Matrix, rng: Random) -> Matrix:
     axes[0] = 1.0
     _orthonormalise(axes)
     _add_product(np.ascontiguousarray(root), axes[1:], turned)
-    return turned
+    return means + turned
 
 
 @simd

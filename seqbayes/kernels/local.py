@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from seqbayes.kernels.compiled import Indices, Matrices, Matrix, Struct, Vector, flat, simd, simd_sum
-from seqbayes.kernels.ensemble import anomalies_of
+from seqbayes.kernels.samples import moments_of
 from seqbayes.kernels.threads import share
 from seqbayes.kernels.vectors import fill
 
@@ -48,9 +48,10 @@ class Neighbourhoods(Struct):
         take the average of the places' updates.
         """
         count, places = members.shape[1], len(self.starts) - 1
-        innovations = -misfits.mean(axis=1, keepdims=True) if noise is None else -(misfits + noise)
-        data = np.hstack([anomalies_of(misfits), innovations]) / math.sqrt(count - 1)
-        anomalies, updated = np.ascontiguousarray(anomalies_of(members)), np.array(members, order="C")
+        means, updated = moments_of(misfits)[0][:, None], np.array(members, order="C")
+        innovations = -means if noise is None else -(misfits + noise)
+        data = np.ascontiguousarray(np.concatenate([misfits - means, innovations], axis=1)) / math.sqrt(count - 1)
+        anomalies = updated - moments_of(updated)[0][:, None]
 
         # The batches do not depend on the number of threads, so neither do the sums.
         size = min(count, self.widest)

@@ -3,10 +3,13 @@
 import contextlib
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Matrix, Vector
@@ -171,17 +174,23 @@ class Flow:
         diffusion = self.scope.function(owner, given, layout)
         if diffusion.route != CONSTANT:
             return diffusion
-        matrix = diffusion.value.reshape(size, size) if full else np.diag(diffusion.value[:, 0])
-        if root_of(matrix) is None:
+        matrix = diffusion.value.reshape(size, size) if full else diffusion.value[:, 0]
+        if root_of(matrix) is None if full else not ((matrix >= 0) & (matrix < np.inf)).all():
             raise ModelError(f"{owner} is not symmetric and positive semidefinite:\n{matrix}")
         return diffusion if matrix.any() else NO_DIFFUSION
 
 
 def _reachable(reads: list[frozenset[int]]) -> list[frozenset[int]]:
     """For each state, the unknowns that bear on it in time: its own start, and whatever its rate leads back to."""
-    reached = [read | {state} for state, read in enumerate(reads)]
-    while True:
-        wider = [read.union(*(reached[slot] for slot in read if slot < len(reads))) for read in reached]
-        if wider == reached:
-            return reached
-        reached = wider
+    links = np.array([(state, slot) for state, read in enumerate(reads) for slot in (state, *read)]).T
+    graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(links.max() + 1,) * 2)
+    # Unknowns that all bear on each other share one set, or a large ring would take a square of memory.
+    groups = sparse.csgraph.connected_components(graph, connection="strong")[1].tolist()
+    slots, sources = defaultdict(set), defaultdict(set)
+    for state, slot in links.T.tolist():
+        slots[groups[slot]].add(slot)
+        sources[groups[state]] |= {groups[slot]} - {groups[state]}
+    reached: dict[int, frozenset[int]] = {}
+    for group in TopologicalSorter(sources).static_order():
+        reached[group] = frozenset(slots[group]).union(*(reached[source] for source in sources[group]))
+    return [reached[group] for group in groups[: len(reads)]]

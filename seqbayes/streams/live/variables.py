@@ -102,7 +102,7 @@ class Variables:
 
     def _coords_with(self, observations: Observations) -> dict[Hashable, Any]:
         coords = dict(self.coords)
-        for dim in (dim for dim in observations.own if dim in observations.variables):
+        for dim in (dim for dim in observations.own if dim in observations.data.xindexes):
             labels = observations.variables[dim].values
             if not np.array_equal(coords.setdefault(dim, labels.copy()), labels):
                 raise DataError(f"{dim!r} is labelled {labels}, but was {coords[dim]} in the earlier rows")
