@@ -20,7 +20,8 @@ class Described:
             cls.__repr__ = Described.__repr__  # type: ignore[method-assign]  # `dataclass` spares only a class's own
 
     def __repr__(self) -> str:
-        given = {each.name: getattr(self, each.name) for each in fields(self)} if is_dataclass(self) else {}
+        names: list[str] = [each.name for each in fields(self)] if is_dataclass(self) else []
+        given = {name: getattr(self, name) for name in names}
         return _call(type(self).__name__, **{name: value for name, value in given.items() if not _empty(value)})
 
 

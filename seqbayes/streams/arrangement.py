@@ -98,10 +98,6 @@ class Arrangement:
     def _find_dimensions(self, dim: str | None) -> None:
         model = self.model
         dims = list(dict.fromkeys(each for name in model.observed for each in self.variables[name].dims))
-        for sensor in model.sensors:
-            found = tuple(dict.fromkeys(each for name in sensor.names for each in self.variables[name].dims))
-            for each in (each for each in sensor.dims if each not in found):
-                raise DataError(f"Sensor(dims=) names {each!r}, but {', '.join(sensor.names)} has dims {found}")
         # Besides the declared ones, those that seqbayes itself gives to an array without `dims=`.
         unnamed = (match for each in dims if (match := _UNNAMED.fullmatch(str(each))))
         self.own = model.own_dims | {

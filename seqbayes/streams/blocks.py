@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -39,10 +39,6 @@ class Job:
     paces: list[Pace]  # of each group of rows, from the whole time axis
     lone: bool
     threads: bool  # whether Dask has no other series to occupy the cores with
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # What a model has cached knows SciPy's families by identity, which pickling loses.
-        vars(self).update(state, model=replace(state["model"]))
 
     def report(self, model: BoundModel, rows: int) -> Report:
         """A report with room for members even if no series fills it, since every block must have one shape."""

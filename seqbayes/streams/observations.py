@@ -72,6 +72,10 @@ class Observations(Arrangement):
             )
         values = values.astype(float, copy=False)
         self._check(name, values, sensor)
+        found = tuple(dict.fromkeys(dim for each in sensor.names for dim in self.variables[each].dims))
+        # A stream stands in for an omitted variable with NaN, whose shape it may not know.
+        if (absent := [dim for dim in sensor.dims if dim not in found]) and not np.isnan(values).all():
+            raise DataError(f"Sensor(dims=) names {absent[0]!r}, but {name!r} has the dimensions {variable.dims}")
         return Column(dims, tuple(self.sizes[dim] for dim in dims), units=variable.attrs.get("units")), values
 
     def _read_input(self, name: str, earlier: Column | None) -> tuple[Column, Matrix]:

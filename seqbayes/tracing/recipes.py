@@ -77,8 +77,8 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
     extra = len(shorter) - 1
-    padding = {"full": extra, "same": (extra - extra // 2, extra // 2), "valid": 0}[mode]
-    padded = np.pad(longer, padding)
+    paddings: dict[str, Any] = {"full": extra, "same": (extra - extra // 2, extra // 2), "valid": 0}
+    padded = np.pad(longer, paddings[mode])
     return sum(weight * padded[extra - k : len(padded) - k] for k, weight in enumerate(shorter))
 
 
