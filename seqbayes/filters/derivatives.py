@@ -7,6 +7,7 @@ import numpy as np
 
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, interpreted
+from seqbayes.kernels.compiled.addresses import address_of
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill, total, wrap
 from seqbayes.model.conditional import Conditional
@@ -32,6 +33,7 @@ class Derivatives(Struct):
     downs: Vector
     values: Matrix  # outputs × unknowns
     no_rng: Random
+    take_at: int  # the address of `take`, which filters that never call it need not compile
 
     def __init__(self, conditional: Conditional) -> None:
         function, size = conditional.part.function, conditional.space.size
@@ -42,11 +44,15 @@ class Derivatives(Struct):
         self.directions, self.around = np.zeros((2 * size, size)), np.empty((size, 2 * size))
         self.ends, self.values = np.empty((function.size, 2 * size)), np.empty((function.size, size))
         self.ups, self.downs = np.empty((2, size))
+        self.take_at = address_of(Derivatives.take, Derivatives, Vector, Matrix, Row, Matrix)
 
     @compiled
-    def at(self, point: Vector, root: Matrix, row: Row) -> None:
-        """Call this once `conditional` has been evaluated at the point, and before it is centred."""
-        conditional = self.conditional
+    def take(self, mean: Vector, root: Matrix, row: Row, points: Matrix) -> None:
+        """Evaluate and differentiate at the mean, or the nearest point in bounds, which is left in `points`."""
+        conditional, space, point = self.conditional, self.conditional.space, flat(points)
+        for k in range(len(mean)):
+            point[k] = mean[k] if space.warps[k] >= 0 else space.natural_value(k, mean[k])
+        conditional.at(points, row, self.no_rng)
         if self.exact:
             self.play_tape(point, row)
         # The tape can give 0 × ∞ where the function is smooth, as v·√(v²) is at rest.
@@ -60,6 +66,7 @@ class Derivatives(Struct):
                 factor = 1 / median if conditional.part.is_sensor else math.exp(sd**2 / 2)
                 for k in range(len(point)):
                     self.values[i, k] *= factor
+        conditional.centre_for_kalman()
 
     @compiled
     def play_tape(self, point: Vector, row: Row) -> None:
@@ -90,7 +97,7 @@ class Derivatives(Struct):
 
     @compiled
     def take_differences(self) -> None:
-        """So is one whose other side fails."""
+        """Central ones, or one-sided where the other side fails."""
         for i in range(len(self.values)):
             centre, period = self.conditional.values[i, 0], self.conditional.part.periods[i]
             for k in range(len(self.ups)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from seqbayes.filters.derivatives import Derivatives
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, interpreted
+from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.moments import wrapped
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.unscented import SigmaRule
@@ -84,7 +85,8 @@ class Linearisation(Struct):
     def follow_tangent(self, mean: Vector, root: Matrix, row: Row) -> None:
         conditional, point, size = self.conditional, flat(self.points), len(mean)
         if not self.affine:
-            self.touch_curve(mean, root, row)
+            call_compiled(self.derivatives.take_at, (self.derivatives, mean, root, row, self.points))
+            _transpose(flat(self.derivatives.values), self.gradients)
         elif self.watch.notices(row.values):  # an affine function's line changes only with the row
             conditional.at(self.points, row, self.no_rng)
             self.jacobian.evaluate(self.points, row.values, self.no_rng, self.entries)
@@ -101,17 +103,6 @@ class Linearisation(Struct):
             # zero. Taken at that centre alone it would vanish, and the count would pass for exact.
             for i in range(len(self.value)):
                 conditional.values[i, 0] = max(conditional.values[i, 0], 0.4 * math.sqrt(self.variance(i)))
-
-    @compiled
-    def touch_curve(self, mean: Vector, root: Matrix, row: Row) -> None:
-        """Evaluate and differentiate at the mean, or the nearest point that the bounds allow."""
-        space, point = self.conditional.space, flat(self.points)
-        for k in range(len(mean)):
-            point[k] = mean[k] if space.warps[k] >= 0 else space.natural_value(k, mean[k])
-        self.conditional.at(self.points, row, self.no_rng)
-        self.derivatives.at(point, root, row)
-        self.conditional.centre_for_kalman()
-        _transpose(flat(self.derivatives.values), self.gradients)
 
     @interpreted
     def fit_simplex(self, mean: Vector, root: Matrix, row: Row) -> None:

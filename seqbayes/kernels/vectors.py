@@ -5,7 +5,17 @@ A `period` of zero means that the quantity is no angle.
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, call_ufunc, compiled, simd, simd_sum, ufunc_loop
+from seqbayes.kernels.compiled import (
+    Matrix,
+    Struct,
+    Vector,
+    call_ufunc,
+    compiled,
+    inlined,
+    simd,
+    simd_sum,
+    ufunc_loop,
+)
 from seqbayes.kernels.compiled.lanes import LANES, load, store, zeros
 
 
@@ -49,12 +59,25 @@ def assign(target: Vector, source: Vector) -> None:
         target[i] = source[i]
 
 
-@compiled
+@inlined
 def combine(weights: Vector, rows: Matrix, first: int, last: int, start: int, out: Vector) -> None:
     """`out = weights[first:last] @ rows[first:last]`, from column `start` on or, to fill the lanes, from before it.
 
     `out` may be one of the rows.
     """
+    end = rows.shape[1]
+    if end >= LANES:
+        end = _combine_lanes(weights, rows, first, last, start, out)
+    for i in range(start, end):
+        result = 0.0
+        for k in range(first, last):
+            result += weights[k] * rows[k, i]
+        out[i] = result
+
+
+@simd
+def _combine_lanes(weights: Vector, rows: Matrix, first: int, last: int, start: int, out: Vector) -> int:
+    """From the right, as far as whole lanes reach; returns where that is. Kept apart so that `combine` inlines."""
     end = rows.shape[1]
     while end >= 3 * LANES and end > start + 2 * LANES:  # three sums at once, as each must wait for its last term
         end -= 3 * LANES
@@ -73,11 +96,7 @@ def combine(weights: Vector, rows: Matrix, first: int, last: int, start: int, ou
         for k in range(first, last):
             sums = sums + weights[k] * load(rows[k], end)
         store(out, end, sums)
-    for i in range(start, end):
-        result = 0.0
-        for k in range(first, last):
-            result += weights[k] * rows[k, i]
-        out[i] = result
+    return end
 
 
 @simd_sum

@@ -11,7 +11,7 @@ from zero up: there is no `a[-1]`.
 
 from seqbayes.kernels.compiled.arrays import Flags, IndexTable, Indices, Matrices, Matrix, Vector, Words
 from seqbayes.kernels.compiled.foreign import call_native, call_ufunc, interpreted, ufunc_loop
-from seqbayes.kernels.compiled.functions import compiled, simd, simd_sum
+from seqbayes.kernels.compiled.functions import compiled, inlined, simd, simd_sum
 from seqbayes.kernels.compiled.memory import duplicate, flat, pack, packed_length, unpack
 from seqbayes.kernels.compiled.structs import Struct, compiled_for_structs
 
@@ -30,6 +30,7 @@ __all__ = [
     "compiled_for_structs",
     "duplicate",
     "flat",
+    "inlined",
     "interpreted",
     "pack",
     "packed_length",

@@ -35,6 +35,11 @@ def compiled(function: F) -> F:
     return cast(F, _Entry(function, "noimplicitfloat", {"contract"}))  # LLVM's way to switch vectors off
 
 
+def inlined(function: F) -> F:
+    """Compile a function into each of its callers, where a call would cost as much as its work."""
+    return cast(F, _Entry(function, "alwaysinline", {"contract"}))
+
+
 def simd(function: F) -> F:
     """Compile a function whose loops are long enough to vectorise."""
     return cast(F, _Entry(function, "noinline", {"contract"}))
