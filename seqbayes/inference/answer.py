@@ -8,7 +8,7 @@ from scipy import special
 
 from seqbayes.inference.schemes import MeanField, Scheme
 from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.ensemble import Line, linear_evidence
+from seqbayes.kernels.ensemble import Line, linear_evidence, triangle_of
 
 _UNLIKELY = 1e-6  # the chance that the right answer to the right model is called a poor fit
 _SUSPICIOUS = 0.01  # and that a better one is looked for
@@ -95,6 +95,6 @@ class Answer:
         line, size = Line.fit(self.points, self.misfits), len(self.points)
         # In square-root information form, which holds however exact the data are.
         stacked = np.vstack([np.hstack([line.slopes, -line(np.zeros(1))]), np.eye(size, size + 1)])
-        solved = np.linalg.qr(stacked, mode="r")[:size]
+        solved = triangle_of(stacked)[:size]
         root = np.linalg.inv(solved[:, :-1])
         return float(np.max(abs(root @ solved[:, -1] - self.mean[:, 0]) / np.linalg.norm(root, axis=1)))

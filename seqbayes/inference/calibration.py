@@ -30,7 +30,7 @@ _HEALTH = ("misfit", "data", "nonlinearity", "converged", "restarts", "runs", "f
 class Calibration:
     def __init__(self, problem: StaticProblem, method: Any, rng: Any, restarts: int | None, keep: Any) -> None:
         require_method(method)
-        if not isinstance(method, tuple(METHODS.values())):
+        if not isinstance(method, EnsembleKalmanInversion | UnscentedKalmanInversion):
             raise ModelError(f"an inversion needs {' or '.join(METHODS)}, not {type(method).__name__}; use sb.run")
         if restarts is not None:
             check_count("restarts", restarts, least=0)

@@ -113,7 +113,7 @@ class Inversion:
     def save(self, path: PathLike) -> None:
         """Write the data, the method and the progress so far as NetCDF, whole or not at all."""
         model, data, calibration = self._observations.model, self._observations.data, self._calibration
-        needed = {*model.observed, *model.input_names, self._options["series"]}  # type: ignore[arg-type]
+        needed = {*model.observed, *model.input_names, self._options["series"]}
         content = data[[name for name in data.variables if name in needed]].drop_encoding().drop_attrs()
         outline, numbers = saving.flatten(calibration.searches)
         method = saving.describe(calibration.method)

@@ -19,6 +19,8 @@ from seqbayes.streams.observations import Observations
 from seqbayes.streams.runner import Runner
 from seqbayes.streams.timeline import CONTINUOUS, Pace
 
+_BLOCK = 2**21  # numbers mapped to their own units at once, since that takes several copies of them
+
 
 class Series(NamedTuple):
     """One series in which something is observed."""
@@ -68,6 +70,11 @@ class StaticProblem:
 
     def natural(self, normal: Matrix, series: Series) -> Matrix:
         """One series' points in their own units, with a row for each of the model's unknowns."""
+        if normal.shape[1] > (width := max(_BLOCK // self.model.size, 1)):
+            points = np.empty((self.model.size, normal.shape[1]))
+            for first in range(0, normal.shape[1], width):
+                points[:, first : first + width] = self.natural(normal[:, first : first + width], series)
+            return points
         if self.size < self.model.size:
             normal, free = np.zeros((self.model.size, normal.shape[1])), normal
             normal[self.free] = free

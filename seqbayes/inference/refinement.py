@@ -6,12 +6,13 @@ average of all the rounds' proposals, so none is wasted (Cornuet and others' ada
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import linalg, stats
 
 from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.ensemble import triangle_of
 from seqbayes.kernels.mixtures import Mixture
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import resample
@@ -31,7 +32,7 @@ class Refinement:
         size, self.rng = len(draws), rng
         # The proposals are fitted where the inversion's answer is N(0, I), so that none is ill-conditioned.
         mean = draws.mean(axis=1, keepdims=True)
-        root = np.linalg.qr((draws - mean).T, mode="r").T / math.sqrt(draws.shape[1] - 1)
+        root = triangle_of((draws - mean).T).T / math.sqrt(draws.shape[1] - 1)
         log_volume = np.log(abs(root.diagonal())).sum()
         proposal = Mixture(np.ones(1), np.zeros((1, size, 1)), np.eye(size)[None])
 
@@ -78,7 +79,7 @@ def _widened(mixture: Mixture, factor: float) -> Mixture:
     return Mixture(mixture.shares, mixture.centres, factor * mixture.roots @ mixture.roots.mT)
 
 
-def _log_total(proposals: list[tuple[int, Callable[[Matrix], Vector]]], points: Matrix) -> Vector:
+def _log_total(proposals: Sequence[tuple[int, Callable[[Matrix], Vector]]], points: Matrix) -> Vector:
     """The log of the number of draws to expect, per unit volume."""
     total = np.full(points.shape[1], -np.inf)
     for count, log_density in (each for each in proposals if each[0]):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Vector
-from seqbayes.kernels.ensemble import Transform, adaptive_step, anomalies_of, imputed, matched, updated
+from seqbayes.kernels.ensemble import Transform, adaptive_step, anomalies_of, imputed, matched, triangle_of, updated
 from seqbayes.kernels.random import Random
 
 _NEARLY_STILL = 0.5  # a change after which the previous runs still say something about the model
@@ -156,14 +156,14 @@ class MeanField(Scheme):
         slopes = outputs @ design.T
         # What the line leaves unexplained counts as more noise: `bends` times further standard unknowns.
         bends = outputs - slopes @ design
-        bends = np.linalg.qr(bends.T, mode="r").T if len(bends) < bends.shape[1] else bends
-        data = np.linalg.qr(np.column_stack([bends, slopes, -scale * value]), mode="r")
+        bends = triangle_of(bends.T).T if len(bends) < bends.shape[1] else bends
+        data = triangle_of(np.column_stack([bends, slopes, -scale * value]))
         extra = bends.shape[1]
         prior = np.column_stack([np.zeros((size, extra)), scale * wide, -scale * self.mean])
-        solved = np.linalg.qr(np.vstack([data, prior, np.eye(extra + size, extra + size + 1)]), mode="r")
+        solved = triangle_of(np.vstack([data, prior, np.eye(extra + size, extra + size + 1)]))
         information, target = solved[extra : extra + size, extra:-1], solved[extra : extra + size, -1]
         spread = linalg.solve_triangular(information, wide.T, trans="T")
-        root = np.linalg.qr(spread, mode="r").T
+        root = triangle_of(spread).T
         return self.mean + target @ spread, root * np.sign(root.diagonal())
 
 
@@ -185,7 +185,7 @@ class Langevin(Scheme):
         pull = np.linalg.multi_dot([offsets, outputs.T, misfits]) / count - (size + 1) / count * offsets
         covariance = offsets @ offsets.T / count
         self.points = np.linalg.solve(np.eye(size) + step * covariance, self.points - step * pull)
-        self.points += math.sqrt(2 * step / count) * np.linalg.qr(offsets.T, mode="r").T @ rng.normals(size, count)
+        self.points += math.sqrt(2 * step / count) * triangle_of(offsets.T).T @ rng.normals(size, count)
         left, spacing = self.steps - self.taken - 1, max(1, 3 * self.steps // (4 * self.KEPT))
         if left % spacing == 0 and left < min(spacing * self.KEPT, 0.75 * self.steps):
             self.kept = np.dstack([self.kept, self.points])

@@ -79,7 +79,7 @@ class Search:
             misfits = misfits if failed is None else scheme.filled(misfits, failed)
             scheme.finished = scheme.assimilate(misfits, failed, self.rules, self.rng)
             scheme.taken += 1
-            misfit = self.whitening.leniency * (centre := misfits @ weights) @ centre
+            misfit = self.whitening.leniency * float((centre := misfits @ weights) @ centre)
             self.history.append(Iteration(self.attempt, runs, failures, misfit, scheme.step, scheme.change))
             stalled = self.searching and scheme.change < _STALLED and not plausible(misfit, len(centre))
             if scheme.finished or stalled:
@@ -102,7 +102,7 @@ class Search:
             design = np.hstack([half, -half]) * math.sqrt(1 + 0.5 / (half.shape[1] - 1))
             return (scheme.mean[:, None] + scheme.root @ design)[:, None]
         draws = scheme.draws()
-        return self.lifted(draws.reshape(len(draws), -1)).reshape(self.size, *draws.shape[1:])
+        return draws if self.basis is None else self.lifted(draws[:, 0], out=self.normal)[:, None]
 
     def _begin(self, mean: Any, spread: float) -> Scheme:
         method, size = self.rules.method, self.size if self.basis is None else self.basis.shape[1]

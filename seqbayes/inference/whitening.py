@@ -73,7 +73,7 @@ class Whitening:
                 residuals[self.logged] = np.log(residuals[self.logged])
         residuals = residuals - self.y[:, None]
         if not np.vdot(residuals, residuals) < _WILD**2:
-            wild = ~(abs(residuals) < _WILD).all(axis=0)
+            wild = np.count_nonzero(abs(residuals) < _WILD, axis=0) < len(residuals)
             failed = wild if failed is None else wild | failed
         if failed is not None and failed.any():
             residuals[:, failed] = 0.0 if failed.all() else residuals[:, [failed.argmin()]]

@@ -15,6 +15,11 @@ def anomalies_of(members: Matrix) -> Matrix:
     return members - members.sum(axis=1, keepdims=True) / members.shape[1]
 
 
+def triangle_of(rows: Matrix) -> Matrix:
+    """The R of a QR factorisation: no more rows than columns, with the same sums of squares and products."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def coordinates_of(members: Matrix) -> Matrix:
     """Orthonormal rows that span the anomalies, without the directions that only rounding has opened."""
     magnitudes = np.sqrt(np.einsum("ij,ij->i", members, members))
