@@ -153,6 +153,14 @@ def test_fewer_members_than_unknowns_find_what_the_data_determine(method):
     assert draws.var(axis=0, ddof=1).sum() == pytest.approx(np.trace(covariance), rel=0.1)
 
 
+def test_an_ensemble_too_large_to_map_at_once_keeps_its_priors():
+    model, data = static(sb.vectorized(lambda theta: theta[:1]), [40], 0.5, stats.norm(np.full(30_000, 50), 10))
+    summary = sb.invert(model, data, Ensemble(80, steps=2), rng=0)["summary"]
+    assert summary.theta[0] == pytest.approx(40, abs=0.1) and summary.theta_sd[0] == pytest.approx(0.5, abs=0.01)
+    assert summary.theta.mean() == pytest.approx(50, abs=0.1)
+    assert (summary.theta_sd**2).mean() == pytest.approx(100, rel=0.03)
+
+
 @each_of(KALMAN)
 def test_a_transition_correlated_noise_and_gaps_give_the_exact_posterior(method):
     noise, prior = np.array([[0.5, 0.3], [0.3, 0.4]]), stats.multivariate_normal([1, -1, 0.5], np.diag([4, 1, 2]))

@@ -74,7 +74,10 @@ def invert(
 
 def _iterate(calibration: Calibration, series: Series, search: Search, simulators: Simulators) -> None:
     problem = calibration.problem
-    record, crashed = problem.record(search.normal, series, search.scheme.weights)
+    # Points that were lifted from a basis are large, and will be lifted afresh.
+    record, crashed = problem.record(
+        search.normal, series, search.scheme.weights, overwrite=search.basis is not None
+    )
     residuals, failed = search.whitening.residuals(record.outputs, crashed)
     try:
         cause = simulators.complaint or problem.complaint or "their outputs are beyond 1e100"

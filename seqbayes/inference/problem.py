@@ -68,10 +68,11 @@ class StaticProblem:
         self.joint_size = self.size + self._starts * (len(self.series) - 1)
         self.complaint = ""  # about the latest point that failed
 
-    def natural(self, normal: Matrix, series: Series) -> Matrix:
+    def natural(self, normal: Matrix, series: Series, overwrite: bool = False) -> Matrix:
         """One series' points in their own units, with a row for each of the model's unknowns."""
         if normal.shape[1] > (width := max(_BLOCK // self.model.size, 1)):
-            points = np.empty((self.model.size, normal.shape[1]))
+            in_place = overwrite and self.size == self.model.size
+            points = normal if in_place else np.empty((self.model.size, normal.shape[1]))
             for first in range(0, normal.shape[1], width):
                 points[:, first : first + width] = self.natural(normal[:, first : first + width], series)
             return points
@@ -101,11 +102,11 @@ class StaticProblem:
         return functools.reduce(np.add, each)
 
     def record(
-        self, normal: Matrix, series: Series, weights: Vector, told: Matrices | None = None
+        self, normal: Matrix, series: Series, weights: Vector, told: Matrices | None = None, overwrite: bool = False
     ) -> tuple[Record, Flags]:
         """The sensors' outputs and noise over one series' `seen` rows, and which points failed."""
         record = Record(self.model, len(series.seen), weights, told)
-        return record, self._follow(self.natural(normal, series), series, record) == -np.inf
+        return record, self._follow(self.natural(normal, series, overwrite), series, record) == -np.inf
 
     def rng(self, series: Series, seed: int) -> Random:
         """The generator that a random filter would get for this series, keyed by its labels."""
