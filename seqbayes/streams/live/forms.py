@@ -32,5 +32,5 @@ FORMS: dict[type, Form] = {
         "kind step unit rounding dated started origin origin_part time time_part month latest latest_part held",
     ),
     Column: Form("a column", "dims shape example integer labels timed units"),
-    Schema: Form("a schema", "observed inputs sizes guessed"),
+    Schema: Form("a schema", "observed inputs sizes guessed coords"),
 }
