@@ -16,7 +16,7 @@ data, method = sb.open_observations("data/nile.csv"), sb.KalmanFilter()
 found = sb.fit(model, data, method, start={"drift": 1, "scatter": 1e7})  # each about 1,000 times off
 print(found)
 river = sb.run(found.model, data, method)
-draws = sb.sample(model, data, method, draws=500, rng=0).posterior
+draws = sb.sample(model, data, method, draws=250, rng=0).posterior
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.5), width_ratios=[2, 1], layout="constrained")
 left.plot(data.time, data.volume, ".", color="0.4", label="observed")

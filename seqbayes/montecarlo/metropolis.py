@@ -2,9 +2,10 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,12 @@ from seqbayes.montecarlo.arguments import (
 from seqbayes.montecarlo.convergence import FEWEST_DRAWS, effective_sample_size, r_hat
 from seqbayes.montecarlo.distributions import as_distribution, is_distribution
 from seqbayes.montecarlo.plain import Estimate, markov_mean
+from seqbayes.montecarlo.student import Student
 
 _LARGEST_R_HAT = 1.05
 _FEWEST_EFFECTIVE = 100
 _TRIES_TO_START = 100
-_TAILS = 5  # degrees of freedom
+_LEAPS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,41 +120,16 @@ def run_chains(
     check_count("burn_in", burn_in, least=0)
     walkers = _Walkers(function, name, start, chains, generator(rng))
     root, history = _burn_in(walkers, _first_root(cov, walkers.points), burn_in)
-    fitted = _Student.fit(history[..., burn_in // 4 :]) if leaps else None
+    fitted = Student.fit(history[..., burn_in // 4 :]) if leaps else None
+    leaping = walkers.leaps(fitted) if fitted else None
 
     # The proposals are now fixed, so these are true Markov chains.
     points, log_density = np.empty((*walkers.points.shape, draws)), np.empty((chains, draws))
     moves = 0
     for step in range(draws * thinning):
-        moves += walkers.leap(fitted) if fitted and step % 3 else walkers.advance(root)
+        moves += next(leaping) if leaping and step % 3 else walkers.advance(root)
         points[..., step // thinning], log_density[:, step // thinning] = walkers.points, walkers.log_density
     return Chains(points.reshape(*walkers.shape, chains, draws), log_density, moves / (chains * draws * thinning))
-
-
-class _Student(NamedTuple):
-    """A proposal that ignores where a chain stands. Its heavy tails keep a chain from sticking in the target's."""
-
-    centre: Matrix
-    root: Matrix
-    whitener: Matrix
-
-    @classmethod
-    def fit(cls, history: Array) -> "_Student | None":
-        """`None` if the chains have moved too little to span the space."""
-        if np.count_nonzero(np.diff(history).any(axis=0)) < 5 * len(history):
-            return None
-        points = history.reshape(len(history), -1)
-        centre = points.mean(axis=1, keepdims=True)
-        root = np.linalg.qr((points - centre).T / math.sqrt(points.shape[1]), mode="r").T
-        return cls(centre, root, np.linalg.inv(root))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Matrix:
-        stretch = np.sqrt(_TAILS / rng.chisquare(_TAILS, count))
-        return self.centre + self.root @ rng.standard_normal((len(self.root), count)) * stretch
-
-    def log_density(self, points: Matrix) -> Vector:
-        squares = ((self.whitener @ (points - self.centre)) ** 2).sum(axis=0)
-        return -(_TAILS + len(points)) / 2 * np.log1p(squares / _TAILS)
 
 
 class _Walkers:
@@ -173,14 +150,18 @@ class _Walkers:
 
     def advance(self, root: Matrix) -> int:
         """One Metropolis step of every chain, and how many moved."""
-        return self._offer(self.points + root @ self.rng.standard_normal(self.points.shape), 0.0)
+        proposed = self.points + root @ self.rng.standard_normal(self.points.shape)
+        return self._offer(proposed, self._evaluate(proposed), 0.0)
 
-    def leap(self, proposal: _Student) -> int:
-        proposed = proposal.draw(self.chains, self.rng)
-        return self._offer(proposed, proposal.log_density(self.points) - proposal.log_density(proposed))
+    def leaps(self, proposal: Student) -> Iterator[int]:
+        """The same, by proposals that ignore where the chains stand, and so can be evaluated many at a time."""
+        while True:
+            points = proposal.draw(_LEAPS_AT_ONCE * self.chains, self.rng)
+            columns = points, self._evaluate(points), proposal.log_density(points)
+            for proposed, log_density, chance in zip(*(np.hsplit(c, _LEAPS_AT_ONCE) for c in columns), strict=True):
+                yield self._offer(proposed, log_density, proposal.log_density(self.points) - chance)
 
-    def _offer(self, proposed: Matrix, correction: Any) -> int:
-        log_density = self._evaluate(proposed)
+    def _offer(self, proposed: Matrix, log_density: Vector, correction: Any) -> int:
         moved = accepted(log_density - self.log_density + correction, self.rng)
         self._move(moved, proposed, log_density)
         return int(np.count_nonzero(moved))
