@@ -24,7 +24,7 @@ figure, (above, below) = plt.subplots(2, sharex=True, figsize=(8, 5.5), height_r
 truth.x.plot(x="time", ax=above, cbar_kwargs={"label": "true x"})
 above.set(xlabel="")
 for name in methods:
-    errors.sel(method=name).rolling(time=10, center=True).mean().plot(ax=below, label=name)
+    errors.sel({"method": name}).rolling(time=10, center=True).mean().plot(ax=below, label=name)
 below.axhline(1, color="grey", linestyle=":", label="the sensors alone")
 below.set(yscale="log", ylim=(0.05, 7), ylabel="RMS error", title="")
 figure.legend(loc="outside lower center", ncols=3, frameon=False)

@@ -78,7 +78,8 @@ def test_a_file_and_standard_input_give_the_closed_form_in_the_same_text():
 
 
 def test_json_lines_in_give_json_lines_out():
-    lines = '{"time": 0, "y": 1.5}\n\n{"time": 1, "y": null}\n{"y": "2", "time": 2, "note": "fine"}\n{"time": 3, "y": 3}'
+    lines = '{"time": 0, "y": 1.5}\n\n{"time": 1, "y": null}\n'
+    lines += '{"y": "2", "time": 2, "note": "fine"}\n{"time": 3, "y": 3}'
     results = [json.loads(line) for line in call("run m.py -", lines).stdout.splitlines()]
     np.testing.assert_allclose([each["x"] for each in results], MEANS)
     assert results[1]["nis"] is None

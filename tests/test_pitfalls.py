@@ -214,7 +214,7 @@ def test_every_option_changes_the_result():
     [
         (lambda: sb.UnscentedKalmanFilter("cubature", alpha=1), "alpha"),
         (lambda: sb.UnscentedKalmanFilter("julier", beta=1), "beta"),
-        (lambda: sb.UnscentedKalmanFilter("simplex"), "spread"),
+        (lambda: sb.UnscentedKalmanFilter("widest"), "spread"),
         (lambda: sb.UnscentedKalmanFilter(iterations=0), "iterations"),
         (lambda: sb.ParticleFilter(10.5), "particles"),
         (lambda: sb.ParticleFilter(proposal="best"), "proposal"),

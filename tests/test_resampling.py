@@ -65,7 +65,7 @@ def test_multinomial_families_are_binomial():
 
 
 @pytest.mark.parametrize("scheme", ["systematic", "stratified", "residual"])
-@pytest.mark.parametrize("count", [10, 64, 1000])
+@pytest.mark.parametrize("count", [10, 49, 64, 1000])
 def test_equal_weights_keep_every_particle(scheme, count):
     assert (family_sizes(np.full(count, 1 / count), count, scheme, repeats=20) == 1).all()
 

@@ -90,7 +90,7 @@ class LocalAnalysis(Analysis):
         """Each datum is judged given the earlier ones near it, as in Vecchia's approximation."""
         given = self.around_data(earlier=True).update(misfits[self.slots], misfits, self.slots)[self.present]
         means, variances = moments_of(given)
-        return means**2 @ (1 / (1 + variances)), np.log1p(variances).sum()
+        return float(means**2 @ (1 / (1 + variances))), np.log1p(variances).sum()
 
     def around_data(self, earlier: bool) -> Neighbourhoods:
         if earlier not in self._around_data:

@@ -56,7 +56,9 @@ class Atlas:
         if not np.isnan(positions).any():
             return positions
         if function.outputs is not None or function.matrix is not None:
-            reads = function.unknowns_read() if function.matrix is None else map(np.flatnonzero, function.matrix)
+            reads: Any = (
+                function.unknowns_read() if function.matrix is None else map(np.flatnonzero, function.matrix)
+            )
             centres = [self._centre(self.unknowns[sorted(slots)]) for slots in reads]
             return np.where(np.isnan(positions), centres, positions)
         if np.isnan(positions).all() and not np.isnan(self.unknowns[sorted(function.unknowns_read()[0])]).all():

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,8 @@ class EnsembleFilter(Filter):
     """Subclasses say how one sensor's data move the members, in `assimilate`."""
 
     members: int
-    gaussian, health = True, ("nis", "steps")
+    gaussian = True
+    health: ClassVar[tuple[str, ...]] = ("nis", "steps")
 
     def prepare(self, model: BoundModel) -> "EnsembleFilter":
         require_moments(model, type(self).__name__)

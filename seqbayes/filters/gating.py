@@ -48,7 +48,7 @@ def screen(
     skipped, states, measure = 0.0, model.space.states, measure or _nis
     for number, sensor in enumerate(model.sensors):
         values = y[sensor.first : sensor.first + sensor.size]
-        if not (sensor.gates.size and (count := np.count_nonzero(~np.isnan(values)))):
+        if not (sensor.gates.size and (count := int(np.count_nonzero(~np.isnan(values))))):
             continue
         nis, done = measure(sensor, points, weights, model, y), 0
         while factor := widening(sensor, nis, count, streaks[number], done):

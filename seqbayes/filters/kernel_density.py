@@ -64,7 +64,7 @@ class KernelDensity:
         residuals -= (residuals * weights) @ others.T @ others
         width = width or min((4 / (len(weights) * (self.dimension + 2))) ** (1 / (self.dimension + 4)), 1)
         slots = np.flatnonzero(self.smoothed)[:, None]
-        inflation = np.sqrt(1 + min(_LOST_PARTICLES * (weights @ weights), 1) * (slots >= space.states))
+        inflation = np.sqrt(1 + min(_LOST_PARTICLES * float(weights @ weights), 1) * (slots >= space.states))
         kept = np.where(slots < widens, 1.0, inflation * math.sqrt(1 - width**2))
         self.centres[self.smoothed] -= (1 - kept) * residuals
         self.root = width * root_of_cloud(inflation * residuals, weights)

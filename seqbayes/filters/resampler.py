@@ -34,7 +34,7 @@ class Resampler(Struct):
         self.model, self.scheme = model, SCHEMES.index(method.resampling)
         self.least_ess = method.resample_below * count
         self.weak = np.full(model.size, method.proposal == "regularised")
-        self.smooths = self.weak.any() or (automatic and never_shaken(model, self.weak).any())
+        self.smooths = bool(self.weak.any() or (automatic and never_shaken(model, self.weak).any()))
         self.watched = np.flatnonzero(model.transition.noisy & automatic)
         self.widens = model.space.states if self.weak.any() else widened_by_kernels(model)
         self.ancestors, self.scratch = np.empty(count, np.int64), np.empty(count + 1)

@@ -58,7 +58,7 @@ def rotated(members: Matrix, rng: Random) -> Matrix:
     (size, count), means = members.shape, moments_of(members)[0][:, None]
     anomalies = members - means
     if size < count - 1:
-        root = np.linalg.qr(anomalies.T, mode="r").T
+        root = np.transpose(np.linalg.qr(anomalies.T, mode="r"))
     else:  # a reflection that leaves the last member nothing
         root = anomalies[:, :-1] - anomalies[:, -1:] / (math.sqrt(count) + 1)
     axes, turned = rng.normals(1 + root.shape[1], count), np.zeros((size, count))

@@ -53,10 +53,8 @@ class Solution(Function):
 
     def choose_solver(self, count: int) -> None:
         solver = self.solver_for(count)
-        self.solver, self.solve = (
-            solver._address,
-            address_of(type(solver).solve, type(solver), Matrix, Vector, Matrix),
-        )
+        kind: Any = type(solver)
+        self.solver, self.solve = solver._address, address_of(kind.solve, kind, Matrix, Vector, Matrix)
         self.solver_count = count
 
     def call_python(self, points: Matrix, row: Vector, rng: Random, out: Matrix) -> None:
@@ -186,7 +184,8 @@ def _reachable(reads: list[frozenset[int]]) -> list[frozenset[int]]:
     graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(links.max() + 1,) * 2)
     # Unknowns that all bear on each other share one set, or a large ring would take a square of memory.
     groups = sparse.csgraph.connected_components(graph, connection="strong")[1].tolist()
-    slots, sources = defaultdict(set), defaultdict(set)
+    slots: dict[int, set[int]] = defaultdict(set)
+    sources: dict[int, set[int]] = defaultdict(set)
     for state, slot in links.T.tolist():
         slots[groups[slot]].add(slot)
         sources[groups[state]] |= {groups[slot]} - {groups[state]}

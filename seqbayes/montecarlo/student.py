@@ -25,7 +25,7 @@ class Student(NamedTuple):
             return None
         points = history.reshape(len(history), -1)
         centre = points.mean(axis=1, keepdims=True)
-        root = np.linalg.qr((points - centre).T / math.sqrt(points.shape[1]), mode="r").T
+        root = np.transpose(np.linalg.qr((points - centre).T / math.sqrt(points.shape[1]), mode="r"))
         return cls(centre, root, np.linalg.inv(root))
 
     def draw(self, count: int, rng: np.random.Generator) -> Matrix:

@@ -134,6 +134,10 @@ def require_smoothable(runner: Runner, lag: Any) -> None:
             f"{type(runner.method).__name__} cannot smooth, since it does not define "
             "backward(filtered, predicted, smoothed, model, row, rng)"
         )
+    require_lag(lag, moves)
+
+
+def require_lag(lag: Any, moves: bool) -> None:
     if lag is None:
         return
     if not isinstance(lag, int | np.integer) or isinstance(lag, bool) or not 0 <= lag < _NO_LIMIT:

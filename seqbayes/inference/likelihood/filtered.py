@@ -59,7 +59,7 @@ class FilterLikelihood:
 
     def __call__(self, points: Matrix) -> Vector:
         count, totals = points.shape[1], np.empty(points.shape[1])
-        seeds = self._seeds.integers(2**63, size=count).tolist() if self.random else [0] * count
+        seeds = [int(self._seeds.integers(2**63)) if self.random else 0 for _ in range(count)]
         threads = min(cores(), count) if self._parallel and self._seconds > _SECONDS_FOR_A_THREAD else 1
         self._workers += [self._new_worker() for _ in range(threads - len(self._workers))]
         pending = list(range(count))

@@ -30,7 +30,7 @@ def climb(surface: Surface, point: Vector, axes: Matrix, iterations: int) -> Sum
         curvatures, axes, turn = principal(axes, hessian)
         # Taking the curvature's size, and not its sign, leads away from a saddle.
         along = (gradient @ turn) / np.maximum(abs(curvatures), FLAT / 10)
-        promise, trusted = gradient @ turn @ along / 2, abs(curvatures).max() < 4
+        promise, trusted = float(gradient @ turn @ along) / 2, abs(curvatures).max() < 4
         if promise < _GAIN and curvatures.min() < -0.01:
             along[curvatures.argmin()], promise = 1.0, 1.0
         step = surface.shortened((axes @ along)[:, None], _LONGEST)

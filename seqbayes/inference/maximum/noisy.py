@@ -64,12 +64,12 @@ def fit_parabolas(surface: Surface, point: Vector, axes: Matrix, rng: np.random.
     for round_number in range(_MOST_ROUNDS):
         trials = np.hstack([trials, axes @ _paired_draws(size, count, rng)])
         heights = np.concatenate([heights, surface.around(point, trials[:, -count:])])
-        offsets = np.linalg.lstsq(axes, trials, rcond=None)[0]
+        offsets = np.asarray(np.linalg.lstsq(axes, trials)[0], float)
         height, gradient, hessian, noise, error = _parabola(offsets, heights)
         curvatures, axes, turn = principal(axes, hessian)
         firm = np.maximum(curvatures, 0.25)
         along = gradient @ turn / firm
-        promise = along**2 @ firm / 2
+        promise = float(along**2 @ firm) / 2
         step = axes @ along / max(np.linalg.norm(along) / 1.5, 1)
         point, trials = point + step, trials - step[:, None]
         # The trials should reach far enough down to be told from the noise.

@@ -63,6 +63,7 @@ def save(path: PathLike, model: Model, method: Filter, options: dict[str, Any], 
                 "track": _packed(packer, each.track, method.random),
                 "settled": each.settled and _packed(packer, each.settled, method.random),
                 "recent": packer.pack(np.array(each.recent)),
+                "window": [each.lag, each.fresh],
             }
             for key, each in current
         ],
@@ -152,7 +153,7 @@ def _series(
         recent, schema = unpack(node["recent"]), state.variables.schema
         if len(recent) and recent.shape[1:] != (2 + schema.observed_size + schema.input_size,):
             raise NotPlain(f"its recent rows have the shape {recent.shape}")
-        yield unpack(node["key"]), Series(state.variables, *tracks, list(recent))
+        yield unpack(node["key"]), Series(state.variables, *tracks, list(recent), *node["window"])
 
 
 def _shapes(record: Any) -> dict[str, Any]:

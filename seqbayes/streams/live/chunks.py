@@ -4,10 +4,10 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from seqbayes.errors import DataError
+from seqbayes.kernels.compiled import Matrix
 from seqbayes.model.model import Model
 from seqbayes.streams.live.values import as_array, as_time, is_missing
 from seqbayes.streams.live.variables import Variables, dims_of
@@ -65,14 +65,15 @@ def completed(data: xr.Dataset, model: Model, dims: Collection[Hashable]) -> tup
     return data.assign(dict.fromkeys(absent, (tuple(sizes), np.full(tuple(sizes.values()), np.nan)))), absent
 
 
-def time_at(ticks: list[float], kind: str | None) -> Any:
-    """A clock's time, for people to read."""
-    whole, part = ticks
+def times_at(ticks: Matrix, kind: str | None) -> Any:
+    """The times that these ticks stand for."""
+    whole, part = ticks.T
     if kind in ("dates", "durations"):
-        span = pd.Timedelta(np.timedelta64(round(whole * 1e6) + round(part * 1e6), "us"))
-        return pd.Timestamp(0, unit="s") + span if kind == "dates" else span
+        seconds = whole.astype(np.int64).astype("M8[s]" if kind == "dates" else "m8[s]")
+        return seconds + np.rint(part * 1e9).astype("m8[ns]") if part.any() else seconds
     if kind == "numbers":
-        return f"{whole + part:.15g}"
+        integers = not (ticks % 1).any() and abs(whole).max() < 2**63
+        return ticks.astype(np.int64).sum(axis=1) if integers else whole + part
     import cftime
 
     return cftime.num2date(whole, "seconds since 1970-01-01", str(kind).split()[-2])

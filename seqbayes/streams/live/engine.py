@@ -15,6 +15,7 @@ from seqbayes.streams.live.variables import Variables
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import what_to_keep
 from seqbayes.streams.runner import Runner
+from seqbayes.streams.smoother import Smoother
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import Timeline
 
@@ -28,10 +29,17 @@ class Engine:
         self.variables, self.timeline = variables, timeline.at(timeline.ticks[:1])
         self.runner = bind(model, variables, method, seed)
         self.keep = what_to_keep(keep, self.runner.model.size)
+        self._smoother: Smoother | None = None
 
     @cached_property
     def single(self) -> SingleRow:
         return SingleRow(self.runner, self.variables, self.timeline, self.keep)
+
+    def smoother(self, lag: int) -> Smoother:
+        if self._smoother is None:
+            runner = self.runner
+            self._smoother = Smoother(runner.model.declared, runner.model.schema, runner.method, runner.seed, lag)
+        return self._smoother
 
     def table_of(self, observations: Observations) -> Table:
         variables, theirs, table = self.variables, observations.schema, observations.table

@@ -132,13 +132,13 @@ class Unpacker:
         cls: Any = self.classes.get(name)
         if cls is None:
             raise NotPlain(f"the class {name} is neither in the method's first belief nor in the method's module")
-        if cls in FORMS and dataclasses.is_dataclass(cls):
+        if cls in FORMS and hasattr(cls, "__dataclass_fields__"):
             return cls(**values)
         if cls in self.examples:
             added = {field: each for field, each in fields_of(self.examples[cls]).items() if field not in values}
             values |= copy.deepcopy(added) if added else {}
         if issubclass(cls, tuple):
-            return tuple.__new__(cls, [(cls._field_defaults | values)[field] for field in cls._fields])  # type: ignore[attr-defined]
+            return tuple.__new__(cls, [(cls._field_defaults | values)[field] for field in cls._fields])
         record = Struct.__new__(cls) if issubclass(cls, Struct) else object.__new__(cls)
         for field, value in values.items():
             if field.startswith("_" if issubclass(cls, Struct) else "__"):

@@ -1,4 +1,4 @@
-"""One series of a stream: its track, and what it takes to fit a late row in."""
+"""One series of a stream: its track, and what it takes to fit a late row in, or to smooth."""
 
 import bisect
 import copy
@@ -15,23 +15,27 @@ from seqbayes.streams.clock import Clock
 from seqbayes.streams.live.variables import Variables, defaults_of, stretches
 from seqbayes.streams.runner import Runner, Track
 from seqbayes.streams.table import Table
-from seqbayes.streams.timeline import CALENDAR, FIXED, Timeline
+from seqbayes.streams.timeline import CALENDAR, CONTINUOUS, FIXED, Timeline
 
 _SETTLED_TOGETHER = 64  # rows; each settling has a fixed cost
 
 
 @dataclass(slots=True)
 class Series:
-    """With lateness, `track` is what `settled` becomes after the `recent` rows."""
+    """With lateness or a lag, `track` is what `settled` becomes after the `recent` rows."""
 
     variables: Variables  # by which its rows and held inputs are encoded
     track: Track
     settled: Track | None = None  # shared between copies, so never changed in place
     recent: list[Vector] = field(default_factory=list)  # in order: two ticks, the observations, the inputs
+    lag: int | None = None
+    fresh: int = 0  # how many of the recent rows there are from the earliest of the latest call
 
     def copy(self, variables: Variables, model: Model, random: bool) -> "Series":
         """A series to work on, whose rows are encoded by `variables`."""
-        twin = Series(variables, _copied(self.track, random), self.settled, self.recent.copy())
+        twin = Series(
+            variables, _copied(self.track, random), self.settled, self.recent.copy(), self.lag, self.fresh
+        )
         if variables is not self.variables:
             twin.settled = self.settled and _copied(self.settled, random)
             twin._recode(self.variables, model)
@@ -42,7 +46,7 @@ class Series:
         if lateness is None:
             _advance(runner, self.track, table, rows, out)
             return
-        self.settled = self.settled or _copied(self.track, runner.method.random)
+        self.settled, self.fresh = self.settled or _copied(self.track, runner.method.random), 0
         records = np.hstack([table.ticks[rows % len(table.ticks)], table.y[rows], table.inputs[rows]])
         turns = np.flatnonzero(np.diff(records[:, :2], axis=0).sum(axis=1) < 0) + 1
         for start, end in zip([0, *turns], [*turns, len(rows)], strict=True):
@@ -52,6 +56,7 @@ class Series:
             if start < end:
                 _advance(runner, self.track, table, rows[start:end], out)
                 self.recent.extend(records[start:end])
+                self.fresh += end - start
                 self.settle(runner, table, out, lateness)
 
     def age(self, record: Vector) -> float:
@@ -63,14 +68,40 @@ class Series:
         self, runner: Runner, like: Table, out: Report, lateness: float, least: int = _SETTLED_TOGETHER
     ) -> None:
         """Let go of the rows before which none can come any more, if there are enough. No result changes."""
-        if len(self.recent) >= least and self.age(self.recent[least - 1]) > lateness and self.settled:
+        spare = len(self.recent) - (0 if self.lag is None else self.fresh + self.lag)
+        if spare >= least and self.age(self.recent[least - 1]) > lateness and self.settled:
             count = bisect.bisect_left(self.recent, -lateness, key=lambda each: -self.age(each))
+            if self.lag is not None:
+                count = self.window_start(min(count, len(self.recent) - self.fresh))
             settled = _replayed(self.settled, self.recent[:count], runner, like, out)
             self.settled, self.recent = settled, [each.copy() for each in self.recent[count:]]
+
+    def window_start(self, place: int | None = None) -> int:
+        """The first recent row that one at this place revises; by default, that the latest call did."""
+        recent, kind, observed = self.recent, self.track.clock.kind, self.variables.schema.observed_size
+        place, steps = len(recent) - self.fresh if place is None else place, 0
+        counted = recent[min(place, len(recent) - 1)][:2].tolist()
+        while place > 0:
+            record = recent[place - 1]
+            if (time := record[:2].tolist()) != counted:
+                if steps == self.lag:
+                    break
+                if kind != CONTINUOUS or not np.isnan(record[2 : 2 + observed]).all():  # else it may take no step
+                    counted, steps = time, steps + 1
+            place -= 1
+        return place
+
+    def smooth(self, runner: Runner, smoother: Runner, table: Table, rows: Indices, out: Report) -> None:
+        """Put the latest rows, which the latest call revised, into these of the table, and smooth them."""
+        earlier, window = self.recent[: -len(rows)], self.recent[-len(rows) :]
+        _, table.y[rows], table.inputs[rows] = split(window, table.y.shape[1])
+        _advance(smoother, _replayed(self.settled or self.track, earlier, runner, table, out), table, rows, out)
 
     def _fit_in(self, record: Vector, runner: Runner, table: Table, row: Indices, out: Report, most: float) -> None:
         out.index, behind, unit = row[0], self.age(record), " s" * table.timeline.dated
         if behind > most:
+            if not most:
+                self.track.clock.refuse_going_back()
             raise DataError(f"the row is {behind:g}{unit} late, and lateness= allows {most:g}{unit}")
         self.settle(runner, table, out, most, least=1)
         place = bisect.bisect_right(self.recent, -behind, key=lambda each: -self.age(each))
@@ -78,6 +109,7 @@ class Series:
         _advance(runner, track, table, row, out)
         self.track = _replayed(track, self.recent[place:], runner, table, out)
         self.recent.insert(place, record)
+        self.fresh = max(self.fresh + 1, len(self.recent) - place)
 
     def _recode(self, earlier: Variables, model: Model) -> None:
         variables, old, new = self.variables, earlier.schema, self.variables.schema
@@ -88,7 +120,7 @@ class Series:
                 if isinstance(default, int | float | str) and clock.started:  # it has held until now
                     clock.held[slots] = variables.code(name, default) if isinstance(default, str) else default
         if self.recent:
-            ticks, y, inputs = _split(self.recent, old.observed_size)
+            ticks, y, inputs = split(self.recent, old.observed_size)
             y = variables.recoded(y, old.observed, new.observed)
             self.recent = list(np.hstack([ticks, y, variables.recoded(inputs, old.inputs, new.inputs)]))
 
@@ -107,7 +139,7 @@ def _replayed(track: Track, records: list[Vector], runner: Runner, like: Table, 
     """A copy of the track, after these rows."""
     track = _copied(track, runner.method.random)
     if records:
-        ticks, y, inputs = _split(records, like.y.shape[1])
+        ticks, y, inputs = split(records, like.y.shape[1])
         unread = Report(runner.model, len(y), ["predicted"] * bool(out.predicted.size), out.health_names)
         _advance(runner, track, Table(like.timeline.at(ticks), y, inputs, like.events), np.arange(len(y)), unread)
     return track
@@ -130,5 +162,6 @@ def _copied(track: Track, random: bool) -> Track:
     return Track(copy.deepcopy(track.clock), track.rng, track.spare_rng, copy.deepcopy(track.belief))
 
 
-def _split(records: list[Vector], observed: int) -> list[Matrix]:
+def split(records: Any, observed: int) -> list[Matrix]:
+    """Their ticks, observations and inputs."""
     return np.hsplit(np.array(records), [2, 2 + observed])

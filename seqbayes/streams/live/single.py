@@ -99,7 +99,7 @@ class SingleRow:
             with np.errstate(all="ignore"):
                 series.settle(runner, table, out, lateness)
         draws = [(each, each.snapshot()) for each in {rng, spare_rng}] if runner.method.random else ()
-        (spare_belief, spare_clock), recent = self.backup, len(series.recent)
+        (spare_belief, spare_clock), recent, fresh = self.backup, len(series.recent), series.fresh
         back_up(belief, spare_belief, clock, spare_clock)
         try:
             track.belief = _filter_quietly(
@@ -107,10 +107,11 @@ class SingleRow:
             )
             if lateness is not None:
                 series.recent.append(self.record.copy())
+                series.fresh = 1
             return self.result(doubt)
         except BaseException:
             back_up(spare_belief, belief, spare_clock, clock)
-            track.belief, series.recent[recent:] = belief, []
+            track.belief, series.recent[recent:], series.fresh = belief, [], fresh
             for each, snapshot in draws:
                 each.restore(snapshot)
             raise

@@ -5,17 +5,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from seqbayes.errors import DataError
+from seqbayes.errors import DataError, SeqbayesError
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.model.model import Model
-from seqbayes.streams.arrangement import as_dataset, require_model
+from seqbayes.streams.arrangement import Arrangement, as_dataset, require_model
 from seqbayes.streams.limits import require_room
 from seqbayes.streams.live import checkpoint, chunks
 from seqbayes.streams.live.chunks import Key
 from seqbayes.streams.live.engine import Engine, place, voice
+from seqbayes.streams.live.lag import Windows
 from seqbayes.streams.live.series import Series
 from seqbayes.streams.live.single import FIRST, first_row
 from seqbayes.streams.live.values import as_time, is_missing
@@ -23,6 +25,7 @@ from seqbayes.streams.live.variables import Variables
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import check_names, fields, provenance, to_dataset, what_to_keep
 from seqbayes.streams.runner import require_method, seed_from
+from seqbayes.streams.smoother import require_lag, require_smoothable
 from seqbayes.streams.storage import PathLike
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import Timeline
@@ -35,7 +38,7 @@ class _Filtered(NamedTuple):
     engine: Engine
     keep: Collection[str]
     out: Report
-    observations: Observations
+    observations: Arrangement
 
 
 class Stream:
@@ -46,6 +49,7 @@ class Stream:
         rng: A seed or a NumPy `Generator`.
         lateness: How far a row may be behind its series' latest: a duration such as `"5min"`, or a number in
             the units of `t`. The series is then rewound, and ends as if its rows had come in order.
+        lag: How many steps `smoothed` looks back. Each series then holds the rows of that many steps.
         keep: What to report, as in `run`.
         dim: The time dimension of the chunks.
 
@@ -61,15 +65,18 @@ class Stream:
         rng: Any = None,
         *,
         lateness: Any = None,
+        lag: int | None = None,
         keep: Collection[str] | None = None,
         dim: str = "time",
     ) -> None:
         require_model(model)
         require_method(method)
+        require_lag(lag, moves=bool(model.state))
         if lateness is not None:
             Timeline([np.datetime64(0, "s")], model).span(lateness, "lateness")  # to refuse a wrong one at once
         self.model, self.method, self.series, self.seed = model, method, series, seed_from(rng)
         self.lateness, self.keep, self.dim = lateness, None if keep is None else what_to_keep(keep, 0), dim
+        self.lag = None if lag is None else int(lag)
         self.attrs: dict[str, Any] = {}
         self._state = checkpoint.State(naming=() if series is None else (series,))
         self._engine: Engine | None = None  # bound at the first row, and again after a failure
@@ -83,8 +90,11 @@ class Stream:
             "method": self.method,
             "observes": ", ".join(self.model.observed),
             "series": f"{len(clocks):,} by {', '.join(map(str, state.naming))}" if state.naming else None,
-            "latest": "no row yet" if latest is None else chunks.time_at(latest, state.times),
+            "latest": "no row yet"
+            if latest is None
+            else pd.Index(chunks.times_at(np.array([latest]), state.times))[0],
             "lateness": self.lateness,
+            "lag": self.lag,
             "seed": self.seed if self.method.random else None,
         }
         return "\n".join(lines + [f"  {name + ':':<10}{fact}" for name, fact in facts.items() if fact is not None])
@@ -158,6 +168,24 @@ class Stream:
         more = {"sd", "predicted", *what_to_keep(keep or (), 0)}
         return self._dataset(self._filter(chunks.labelled(data, naming, given, keys), forecast=more))
 
+    def smoothed(self, **labels: Any) -> xr.Dataset:
+        """Fixed-lag estimates of the rows of each series' latest call, and of the `lag` times before them.
+
+        They are those of `sb.smooth(lag=)` on all the rows so far, so after one `update` the first row has seen
+        its whole lag. Name one series by its label, or none to get them all. The stream stays as it is.
+        """
+        if self.lag is None:
+            raise SeqbayesError("the stream keeps no past rows to smooth; make it with lag=, such as lag=10")
+        for name in (name for name in labels if name not in self._state.naming):
+            raise DataError(f"{name!r} names no series; they are named by {list(self._state.naming)}")
+        windows = Windows(self.model, self._state, labels, self.dim, self.series)
+        engine, self._engine = self._engine_for(self._state.variables, windows.rows), None
+        with np.errstate(all="ignore"):
+            out = windows.smooth(engine, self.lag)
+        self._engine = engine
+        result = self._dataset(_Filtered(self._state, engine, engine.keep, out, windows.rows))
+        return result.assign_attrs(smoothing=f"lag {self.lag}")
+
     def drop(self, label: Any) -> None:
         """Forget a series. If its label comes again, it starts from the prior."""
         if self._state.series.pop(label if isinstance(label, tuple) else (label,), None) is None:
@@ -166,7 +194,7 @@ class Stream:
     def save(self, path: PathLike) -> None:
         """Write a NetCDF checkpoint, which is whole and on disk before it replaces an earlier one."""
         options = {"series": self.series, "rng": self.seed, "lateness": self.lateness}
-        options |= {"keep": self.keep, "dim": self.dim}
+        options |= {"lag": self.lag, "keep": self.keep, "dim": self.dim}
         checkpoint.save(path, self.model, self.method, options, self.attrs, self._state)
 
     @classmethod
@@ -202,7 +230,8 @@ class Stream:
         data, absent = chunks.completed(data, self.model, [*state.naming, self.dim])
         observations = Observations(self.model, data, self.dim, self.series)
         timeline, naming = observations.timeline, state.naming_for(observations)
-        lateness = None if self.lateness is None else timeline.span(self.lateness, "lateness")
+        keeps_rows = self.lateness is not None or self.lag is not None
+        lateness = timeline.span(self.lateness or 0, "lateness") if keeps_rows else None
         engine = self._engine_for(state.variables.learning(observations, absent), observations)
         runner, table = engine.runner, engine.table_of(observations)
         keep, changed = {*engine.keep, *forecast}, {}
@@ -231,16 +260,20 @@ class Stream:
         after.times, after.lateness, after.takes_time = timeline.kind, lateness, self.dim in self.model.input_names
         return _Filtered(after, engine, keep, out, observations)
 
-    def _engine_for(self, variables: Variables, observations: Observations) -> Engine:
+    def _engine_for(self, variables: Variables, observations: Arrangement) -> Engine:
         if self._engine is not None and self._engine.variables is variables:
             return self._engine
         require_room(self.model, variables.schema, self.method, 1, self.keep)
-        return Engine(self.model, self.method, self.seed, self.keep, variables, observations.timeline)
+        engine = Engine(self.model, self.method, self.seed, self.keep, variables, observations.timeline)
+        if self.lag is not None:
+            require_smoothable(engine.runner, self.lag)
+        return engine
 
     def _working_copy(self, engine: Engine, key: Key, table: Table, labels: Any) -> Series:
         if series := self._state.series.get(key):
             return series.copy(engine.variables, self.model, self.method.random)
-        return Series(engine.variables, engine.runner.new_track(table, table.timeline.declared_pace, labels))
+        track = engine.runner.new_track(table, table.timeline.declared_pace, labels)
+        return Series(engine.variables, track, lag=self.lag)
 
     def _abandon(self, error: BaseException, where: str) -> None:
         place(error, where)
