@@ -5,6 +5,7 @@ Peers read `mean`, `covariance`, `drift` (the transition's noise), `sd` (the sen
 seqbayes gets `model()` and `dataset()`.
 """
 
+import cmath
 import math
 from functools import partial
 
@@ -51,8 +52,17 @@ def coast(east, north, v_east, v_north):
     return east + v_east, north + v_north, 0.99 * v_east, 0.99 * v_north
 
 
+def opaque_coast(east, north, v_east, v_north):
+    damped = 0.99 * complex(v_east, v_north)
+    return east + v_east, north + v_north, damped.real, damped.imag
+
+
+def opaque_radar(east, north):
+    return cmath.polar(complex(east, north))
+
+
 class Radar(Problem):
-    """A slow target, seen in range and bearing. With `library=math` its sensor cannot be traced."""
+    """A slow target, seen in range and bearing. Unless `traceable`, both functions go through complex numbers."""
 
     state = ("east", "north", "v_east", "v_north")
     observed = ("range", "bearing")
@@ -61,8 +71,8 @@ class Radar(Problem):
     drift = 1e-4 * np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], np.eye(2))
     sd = np.array([1, 0.001])
 
-    def __init__(self, rows, series=None, library=np):
-        self.library = library
+    def __init__(self, rows, series=None, traceable=True):
+        self.traceable = traceable
         self.simulate(rows, series)
 
     def sensor(self, library):
@@ -74,8 +84,7 @@ class Radar(Problem):
 
     def point_functions(self):
         """The untraceable model, from the list of one point's values to a tuple."""
-        sense = self.sensor(math)
-        return lambda x: coast(*x), lambda x: sense(x[0], x[1])
+        return lambda x: opaque_coast(*x), lambda x: opaque_radar(x[0], x[1])
 
     def model(self, decorate=lambda function: function):
         from scipy import stats
@@ -83,10 +92,10 @@ class Radar(Problem):
         import seqbayes as sb
 
         priors = map(stats.norm, self.mean, np.sqrt(np.diag(self.covariance)))
-        sense = decorate(self.sensor(self.library))
+        move, sense = map(decorate, (coast, self.sensor(np)) if self.traceable else (opaque_coast, opaque_radar))
         return sb.Model(
             state=dict(zip(self.state, priors, strict=True)),
-            transition=sb.Transition(decorate(coast), noise=sb.Gaussian(cov=self.drift)),
+            transition=sb.Transition(move, noise=sb.Gaussian(cov=self.drift)),
             sensors=[sb.Sensor(list(self.observed), sense, noise=sb.Gaussian(sd=self.sd))],
         )
 

@@ -1,6 +1,5 @@
 """Unscented and linear Kalman filters. Every unscented peer is set to seqbayes' cubature points."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -209,7 +208,7 @@ CASES = {
         20_000,
         2,
         {"seqbayes": seqbayes, "kalman-py, NumPy": kalman_py_numpy, "filterpy": filterpy},
-        library=math,
+        traceable=False,
     ),
     "ukf-stream": case(
         Radar,

@@ -23,7 +23,7 @@ def _ziggurat() -> Vector:
 
 
 _WIDTHS = _ziggurat()
-_HEIGHTS = np.exp(-(_WIDTHS**2) / 2)
+_HEIGHTS, _STEPS = np.exp(-(_WIDTHS**2) / 2), _WIDTHS * 2.0**-52
 
 State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
@@ -41,6 +41,18 @@ def _advance(state: State) -> tuple[np.uint64, State]:
 def _uniform(state: State) -> tuple[float, State]:
     bits, state = _advance(state)
     return (float(bits >> np.uint64(12)) + 0.5) * 2.0**-52, state
+
+
+@simd
+def _draw_within_layers(state: State, out: Vector, start: int) -> tuple[int, int, State]:
+    """Fill `out` until a draw may lie outside the bell; returns its place and its layer, or -1 if none did."""
+    for i in range(start, len(out)):
+        bits, state = _advance(state)
+        layer = np.int64(bits) & (_LAYERS - 1)
+        out[i] = draw = float(np.int64(bits) >> 11) * _STEPS[layer]
+        if not abs(draw) < _WIDTHS[layer + 1]:
+            return i, int(layer), state
+    return len(out), -1, state
 
 
 @compiled
@@ -101,20 +113,15 @@ class Random(Struct, np.random.Generator):  # type: ignore[misc]
         """Standard normal draws, by Marsaglia and Tsang's ziggurat."""
         words = self.words
         state = words[0], words[1], words[2], words[3]
-        for i in range(len(out)):
-            while True:
-                bits, state = _advance(state)
-                layer = np.int64(bits) & (_LAYERS - 1)
-                draw = float(np.int64(bits) >> 11) * 2.0**-52 * _WIDTHS[layer]
-                if abs(draw) < _WIDTHS[layer + 1]:
-                    break
-                if layer == 0:
-                    tail, state = _normal_tail(state)
-                    draw = math.copysign(tail, draw)
-                    break
+        filled = 0
+        while filled < len(out):
+            filled, layer, state = _draw_within_layers(state, out, filled)
+            if layer == 0:
+                tail, state = _normal_tail(state)
+                out[filled] = math.copysign(tail, out[filled])
+                filled += 1
+            elif layer > 0:
                 height, state = _uniform(state)
                 height = _HEIGHTS[layer] + height * (_HEIGHTS[layer + 1] - _HEIGHTS[layer])
-                if height < math.exp(-draw * draw / 2):
-                    break
-            out[i] = draw
+                filled += height < math.exp(-(out[filled] ** 2) / 2)
         words[0], words[1], words[2], words[3] = state

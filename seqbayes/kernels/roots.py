@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Vector, compiled
+from seqbayes.kernels.compiled import Matrix, Vector, compiled, inlined
 from seqbayes.kernels.compiled.lanes import LANES, load, store
 from seqbayes.kernels.vectors import combine
 
@@ -82,7 +82,7 @@ def eliminate(root: Matrix, rows: Matrix, column: int, width: int) -> None:
     top[column] = pivot
 
 
-@compiled
+@inlined
 def _turn(pivot: float, square: float, entry: float) -> tuple[float, float, float, float]:
     """The cosine and sine that take an entry into the pivot, and the pivot and its square after that."""
     if entry * entry == 0:
@@ -93,7 +93,7 @@ def _turn(pivot: float, square: float, entry: float) -> tuple[float, float, floa
     return pivot * scale, entry * scale, length, square
 
 
-@compiled
+@inlined
 def _rotate(top: Any, lower: Any, upper: Any, cos: float, sin: float, next_cos: float, next_sin: float) -> Any:
     """Of numbers, or of lanes."""
     between = cos * top + sin * lower

@@ -10,7 +10,6 @@ from seqbayes.kernels.compiled import (
     Struct,
     Vector,
     call_ufunc,
-    compiled,
     inlined,
     simd,
     simd_sum,
@@ -30,7 +29,7 @@ class Ufunc(Struct):
         assert addresses is not None
         self.loop, self.data = addresses
 
-    @compiled
+    @inlined
     def apply(self, values: Vector, out: Vector) -> None:
         call_ufunc(self.loop, self.data, (values, out), len(out))
 
@@ -38,7 +37,7 @@ class Ufunc(Struct):
 EXP, LOG = Ufunc(np.exp), Ufunc(np.log)
 
 
-@compiled
+@inlined
 def wrap(angle: float, period: float) -> float:
     """The same angle in [−period/2, period/2)."""
     if period == 0 or -period / 2 <= angle < period / 2:

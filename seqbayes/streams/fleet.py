@@ -10,7 +10,7 @@ import numpy as np
 
 from seqbayes.errors import SeqbayesError, warn
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Indices
+from seqbayes.kernels.compiled import Flags, Indices, Matrix, compiled
 from seqbayes.kernels.threads import cores
 from seqbayes.streams.arrangement import Arrangement
 from seqbayes.streams.limits import require_few_steps
@@ -59,9 +59,16 @@ def in_use(observations: Observations, lone: bool) -> Any:
     table, groups = observations.table, observations.groups
     given = np.zeros(observations.rows, bool)
     for values in (table.y, table.inputs[:, table.events]) if lone else (table.y,):
-        given |= ~np.isnan(np.fmax.reduce(values, axis=1, initial=np.nan))
+        _mark_rows_with_values(values, given)
     given = given.reshape(-1, observations.length)[:, np.concatenate(groups)]
     return np.logical_or.reduceat(given, np.cumsum([0, *map(len, groups[:-1])]), axis=1)
+
+
+@compiled
+def _mark_rows_with_values(values: Matrix, marks: Flags) -> None:
+    for i in range(len(values)):
+        for value in values[i]:
+            marks[i] |= not np.isnan(value)
 
 
 def plan(observations: Observations, paces: list[Pace], used: Any, lone: bool) -> list[Leg]:

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from seqbayes.errors import ModelError, SeqbayesError
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.filters.requirements import require_filterable
+from seqbayes.kernels.blas import blas_for
 from seqbayes.kernels.compiled import Indices, Struct, duplicate
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
@@ -67,6 +69,12 @@ def require_method(method: Any) -> None:
         raise ModelError(f"the method must be a sb.Filter, such as sb.UnscentedKalmanFilter(), not {method!r}")
 
 
+def count_points(method: Filter) -> int:
+    """A method's particles or members; zero if it has none."""
+    count = getattr(method, "particles", getattr(method, "members", 0))
+    return count if isinstance(count, int) else 0
+
+
 class Runner:
     """It holds scratch space, so each thread needs its own."""
 
@@ -80,6 +88,7 @@ class Runner:
             self.steps = method.prepare(self.model)
         self.compiled = isinstance(self.steps, Struct)
         self.spare: Any = None
+        self.entries = count_points(method) * max(self.model.size, self.model.observed)
         self.slicer = Slicer(256 if self.compiled and not method.random else 4)
 
     def twin(self) -> "Runner":
@@ -119,11 +128,16 @@ class Runner:
     ) -> None:
         """The same, for a series that has begun."""
         steps, model, draws = self.steps, self.model, (track.rng, track.spare_rng)
-        for rows in self.slicer(indices):
-            track.belief = filter_rows(
-                steps, track.belief, self.spare, *draws, track.clock, model, table, rows, out
-            )
-            progress(len(rows))
+        with self.blas():
+            for rows in self.slicer(indices):
+                track.belief = filter_rows(
+                    steps, track.belief, self.spare, *draws, track.clock, model, table, rows, out
+                )
+                progress(len(rows))
+
+    def blas(self) -> AbstractContextManager[None]:
+        """Only methods that carry a sample call BLAS."""
+        return blas_for(self.entries or np.inf)
 
     def begin(self, track: Track, table: Table, index: int, out: Report) -> None:
         """Start from the prior, at the model's start or else at this row, whose inputs it sees."""

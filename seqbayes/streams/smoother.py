@@ -15,8 +15,8 @@ from seqbayes.model.bound import BoundModel
 from seqbayes.model.model import Model
 from seqbayes.model.row import DEPARTURE, INTERVAL
 from seqbayes.model.schema import Schema
-from seqbayes.streams.limits import count_points, require_room_for_history
-from seqbayes.streams.runner import Runner, Slicer, Track
+from seqbayes.streams.limits import require_room_for_history
+from seqbayes.streams.runner import Runner, Slicer, Track, count_points
 from seqbayes.streams.table import Table
 
 _NO_LIMIT = 2**60
@@ -119,11 +119,13 @@ class Smoother(Runner):
     ) -> None:
         healths, smoothed = out.healths[indices], self.spares[0]
         out.observed, self.history.horizon = False, -1
-        for rows in self.back_slicer(indices[::-1].copy()):
-            smoothed = smooth_rows(
-                self.steps, latest, smoothed, self.spares[1:], draws[0], draws[1], self.lag, self.model, rows, out
-            )
-            progress(len(rows))
+        steps, spares, (rng, spare_rng) = self.steps, self.spares[1:], draws
+        with self.blas():
+            for rows in self.back_slicer(indices[::-1].copy()):
+                smoothed = smooth_rows(
+                    steps, latest, smoothed, spares, rng, spare_rng, self.lag, self.model, rows, out
+                )
+                progress(len(rows))
         out.healths[indices] = healths
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from seqbayes.errors import ModelError, SeqbayesError
+from seqbayes.kernels.blas import blas_as_found
 from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, Words, compiled, interpreted
 from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.random import Random
@@ -193,14 +194,8 @@ class Function(Struct):
         if points.shape[1] != count:
             points = points[:, :count]
         try:
-            if self.route == VECTORIZED:
-                result = self.call(*[each.for_all(points, row, rng) for each in self.arguments])
-                out[:] = self.layout.flatten(result, () if self.shared else (count,)).reshape(self.size, -1)
-            else:
-                columns = [each.for_each(points, row, rng, count) for each in self.arguments]
-                results = map(self.call, *columns) if columns else (self.call() for _ in range(count))
-                # A function may fill and return the same array every time.
-                out[:] = self.layout.stack([r if type(r) is tuple else copy.copy(r) for r in results])
+            with blas_as_found():
+                out[:] = self._values(points, row, rng, count)
         except Misshapen as error:
             raise ModelError(f"{self.label} returned {error}") from None
         except SeqbayesError:
@@ -210,6 +205,15 @@ class Function(Struct):
             if self.route == VECTORIZED and isinstance(error, ValueError):
                 advice = f"; it is vectorized, so each unknown has a last axis of {count} points"
             raise ModelError(f"{self.label} raised {type(error).__name__}: {error}{advice}") from error
+
+    def _values(self, points: Matrix, row: Vector, rng: Random, count: int) -> Matrix:
+        if self.route == VECTORIZED:
+            result = self.call(*[each.for_all(points, row, rng) for each in self.arguments])
+            return self.layout.flatten(result, () if self.shared else (count,)).reshape(self.size, -1)
+        columns = [each.for_each(points, row, rng, count) for each in self.arguments]
+        results = map(self.call, *columns) if columns else (self.call() for _ in range(count))
+        # A function may fill and return the same array every time.
+        return self.layout.stack([r if type(r) is tuple else copy.copy(r) for r in results])
 
     def _trace(self, function: Any, layout: Layout, probe: Probe) -> "Function":
         if self.random:

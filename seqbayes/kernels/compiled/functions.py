@@ -4,6 +4,7 @@ Numba optimises every function together with all that it calls, so a chain of te
 Here a function that compiled code calls is only translated; the one that Python calls optimises them all, once.
 """
 
+import contextlib
 import functools
 import gc
 import hashlib
@@ -31,8 +32,11 @@ _OPTIONS = {
 
 
 def compiled(function: F) -> F:
-    """Compile on first use, and keep the machine code on disk. Loops stay scalar, which suits short ones."""
-    return cast(F, _Entry(function, "noimplicitfloat", {"contract"}))  # LLVM's way to switch vectors off
+    """Compile on first use, and keep the machine code. Loops stay scalar and rolled, which suits short ones.
+
+    So do those of any function that absorbs this one: a `simd` function should call only `inlined` or `simd` ones.
+    """
+    return cast(F, _Entry(function, "noimplicitfloat optsize", {"contract"}))  # the first switches vectors off
 
 
 def inlined(function: F) -> F:
@@ -75,21 +79,26 @@ def builtin(signature_for: Callable[..., Any], generate: Callable[..., Any]) -> 
 @functools.cache
 def _source_digest() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py")))
-    compiled_sources = (source for source in sources if re.search(rb"@compiled|@simd|Struct\b|numba", source))
+    compiled_sources = (
+        source
+        for source in sources
+        if re.search(rb"@compiled|@simd|@inlined|Struct\b|numba.*import.*(types|extending)", source)
+    )
     return hashlib.sha256(b"".join(compiled_sources)).hexdigest()[:12]
 
 
 class _Entry(registry.CPUDispatcher):
     """A function as Python calls it. Compiled code, which looks at `_numba_type_`, gets `translate` instead."""
 
-    def __init__(self, function: Any, attribute: str, fastmath: set[str]) -> None:
+    def __init__(self, function: Any, attributes: str, fastmath: set[str]) -> None:
         # Numba's cache watches a function's own file only, so an edited callee would leave its callers stale.
         function.__qualname__ += f"_{_source_digest()}"
-        self.attribute, self.options = attribute, _OPTIONS | {"fastmath": fastmath}
+        self.attributes, self.options = attributes.split(), _OPTIONS | {"fastmath": fastmath}
         self.template = call_template(function, lambda *given: self.translate(given).signature, self.call)
         self.translate = functools.cache(self._translate)
         super().__init__(function, targetoptions=self.options | {"nogil": True}, pipeline_class=_Compiler)
-        self.enable_caching()
+        with contextlib.suppress(RuntimeError):  # with no writable folder, each process compiles afresh
+            self.enable_caching()
 
     @property
     def _numba_type_(self) -> Any:
@@ -122,7 +131,8 @@ class _Entry(registry.CPUDispatcher):
         piece = compiler.compile_extra(
             self.typingctx, self.targetctx, self.py_func, arguments, None, flags, {}, library
         )
-        library.get_function(piece.fndesc.llvm_func_name).add_function_attribute(self.attribute)
+        for attribute in self.attributes:
+            library.get_function(piece.fndesc.llvm_func_name).add_function_attribute(attribute)
         return piece
 
 
