@@ -59,6 +59,7 @@ nav:
       - docs/inversion.md
       - docs/montecarlo.md
   - Look up:
+      - docs/pairings.md
       - docs/formats.md
       - docs/reference.md
   - Project:
