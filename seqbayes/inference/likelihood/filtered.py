@@ -6,7 +6,7 @@ no tracing and no compilation.
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -62,25 +62,25 @@ class FilterLikelihood:
         seeds = [int(self._seeds.integers(2**63)) if self.random else 0 for _ in range(count)]
         threads = min(cores(), count) if self._parallel and self._seconds > _SECONDS_FOR_A_THREAD else 1
         self._workers += [self._new_worker() for _ in range(threads - len(self._workers))]
-        pending = list(range(count))
+        pending, self._abandoned = list(range(count)), False
 
         def work(worker: tuple[Runner, Report]) -> None:
             with np.errstate(all="ignore"):
-                try:
-                    while (p := _take(pending)) is not None:
-                        totals[p] = self._run(*worker, points[:, p], seeds[p])
-                        self.show(1)
-                finally:
-                    pending.clear()  # after an interruption, the other threads stop too
+                while (p := _take(pending)) is not None:
+                    totals[p] = self._run(*worker, points[:, p], seeds[p])
+                    self.show(1)
 
         if threads == 1:
             work(self._workers[0])
         else:
             with ThreadPoolExecutor(threads - 1) as pool:
-                others = [pool.submit(work, worker) for worker in self._workers[1:threads]]
-                work(self._workers[0])
-                for other in others:
-                    other.result()
+                try:
+                    others = [pool.submit(work, worker) for worker in self._workers[1:threads]]
+                    work(self._workers[0])
+                    for other in others:
+                        other.result()
+                finally:
+                    self._abandoned = True  # after Ctrl-C, or the pool would wait for the other threads' runs
         self.evaluations += count
         return totals
 
@@ -110,11 +110,15 @@ class FilterLikelihood:
             for leg in self._legs:
                 labels = observations.labels(leg.rows[0]).values() if self.random else ()
                 track = runner.new_track(observations.table, leg.pace, labels)
-                runner.advance(track, observations.table, leg.rows, out, ignore)
+                runner.advance(track, observations.table, leg.rows, out, self._stop_if_abandoned)
         except SeqbayesError:
             return -np.inf
         self._seconds = time.perf_counter() - began
         return out.log_likelihoods.sum()
+
+    def _stop_if_abandoned(self, rows: int) -> None:
+        if self._abandoned:
+            raise CancelledError
 
     def _use(self, method: Filter) -> None:
         self.method = method
