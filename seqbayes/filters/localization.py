@@ -58,6 +58,7 @@ class Localization:
 
     @property
     def names(self) -> list[str]:
+        """The coordinates along which distance is measured."""
         return [name for key in self.half_widths for name in (key if isinstance(key, tuple) else [key])]
 
     @property

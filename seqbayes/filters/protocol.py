@@ -75,6 +75,7 @@ class Filter(Described):
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The method's options by name, as a result records them."""
         return {each.name: getattr(self, each.name) for each in fields(self)} if is_dataclass(self) else {}
 
 

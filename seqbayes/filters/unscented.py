@@ -39,6 +39,7 @@ class UnscentedKalmanFilter(Filter):
 
     @property
     def sigma_points(self) -> SigmaPoints:
+        """Where these settings place the points."""
         return SigmaPoints(self.spread, self.alpha, self.beta, self.kappa)
 
     def prepare(self, model: BoundModel) -> GaussianSteps:

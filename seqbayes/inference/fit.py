@@ -53,6 +53,7 @@ class Fit:
 
     @property
     def covariance(self) -> pd.DataFrame:
+        """Of the estimates, from the curvature at the maximum."""
         return pd.DataFrame(self._root @ self._root.T, self._labels, self._labels)
 
     @property

@@ -70,6 +70,7 @@ class Inversion:
 
     @property
     def done(self) -> bool:
+        """Whether the last round has been told."""
         return all(search.done for _, search in self._pairs)
 
     @property

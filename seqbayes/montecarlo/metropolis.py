@@ -42,6 +42,7 @@ class Chains:
 
     @property
     def chains(self) -> int:
+        """How many there are."""
         return len(self.log_density)
 
     @property
@@ -55,10 +56,12 @@ class Chains:
 
     @cached_property
     def r_hat(self) -> Any:
+        """The rank-normalised split R-hat of each unknown."""
         return r_hat(self.points)
 
     @cached_property
     def ess(self) -> Any:
+        """The bulk effective sample size of each unknown."""
         return effective_sample_size(self.points)
 
     @property
@@ -73,6 +76,7 @@ class Chains:
 
     @property
     def trusted(self) -> bool:
+        """Whether there are no `doubts`."""
         return not self.doubts
 
 

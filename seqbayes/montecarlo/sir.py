@@ -28,6 +28,7 @@ class MarkovSample(WeightedSample):
 
     @property
     def doubts(self) -> list[str]:
+        """Each reason not to trust the weights or the chains."""
         return super().doubts + self.proposal.doubts
 
     def _mean(self, terms: Array) -> Estimate:

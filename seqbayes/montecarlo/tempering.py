@@ -86,6 +86,7 @@ class TemperedSample:
 
     @property
     def trusted(self) -> bool:
+        """Whether there are no `doubts`."""
         return not self.doubts
 
 
