@@ -1,4 +1,4 @@
-"""The wheel holds all that the demo needs, with no checkout in sight."""
+"""An installed package works with no checkout in sight, and with nowhere to write."""
 
 import os
 import subprocess
@@ -32,3 +32,12 @@ def test_the_demo_and_its_data_load_from_a_wheel(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "ferries" in done.stdout
     assert (tmp_path / "site/seqbayes/py.typed").exists()
+
+
+def test_the_package_imports_where_no_cache_can_be_written():
+    # Permissions do not bind root, so leave Numba only a kind of cache that suits no file.
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    done = subprocess.run(
+        [sys.executable, "-c", "import seqbayes"], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
