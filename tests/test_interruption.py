@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import xarray as xr
-from problems import rows, same, walk
+from problems import KALMAN, rows, same, walk
 from scipy import stats
 
 import seqbayes as sb
@@ -101,3 +101,27 @@ def test_a_stream_goes_on_as_if_the_call_had_not_been_made():
     first, second, rest = LONG.head(time=2), LONG.isel(time=slice(2, 4)), LONG.isel(time=slice(2, None))
     assert_stops(lambda: stream.run(rest), lambda: (stream.run(first), twin.run(first)))
     xr.testing.assert_identical(stream.run(second), twin.run(second))
+
+
+def test_slow_rows_from_the_start():
+    model = sb.Model(
+        state={"x": stats.norm(np.zeros(250))},
+        transition=sb.Transition(sb.Linear(np.eye(250) / 2 + 1e-3), sb.Gaussian(sd=1)),
+        sensors=[sb.Sensor("y", lambda x: x[0], sb.Gaussian(sd=1))],
+    )
+    assert_stops(
+        lambda: sb.run(model, LONG.head(time=1000), KALMAN), lambda: sb.run(model, LONG.head(time=2), KALMAN)
+    )
+
+
+def test_threads_of_which_the_first_has_finished():
+    data = rows(np.zeros(10_002), np.r_[0, 1, np.arange(10_000)], site=["a"] * 2 + ["b"] * 10_000)
+    assert_stops(
+        lambda: sb.run(walk(q=1), data, MANY, series="site"),
+        lambda: sb.run(walk(q=1), data.head(time=4), MANY, series="site"),
+    )
+
+
+def test_a_long_gap():
+    model = walk(q=1, step=1)
+    assert_stops(lambda: sb.run(model, rows([0, 1], [0, 30_000]), MANY), lambda: sb.run(model, rows([0, 1]), MANY))

@@ -103,7 +103,7 @@ class Flow:
             covariance = self._covariance()
             part.family, part.spread, part.correlated = GAUSSIAN, covariance, True
             if not covariance.shared:
-                pieces = Subdivision(part, self.rates, self.diffusion, self.space)
+                pieces = Subdivision(part, self._covariance(rough=True), self.rates, self.diffusion, self.space)
                 mean.draw_with(pieces.draw_means)
                 covariance.draw_with(pieces.last_covariances)
         return part
@@ -134,12 +134,14 @@ class Flow:
         mean.reads = _reachable(self.rates.unknowns_read())
         return mean
 
-    def _covariance(self) -> Solution:
+    def _covariance(self, rough: bool = False) -> Solution:
         label, states = self.diffusion.label, self.rates.size
         if self.exact_noise:
             return self._reading(label, states**2, states * (self.space.size + 1))
         shared = bool(self.affine and self.diffusion.shared)
-        covariance = Solution(label, states**2, self, lambda count: self._stepper(count, True, shared), shared)
+        covariance = Solution(
+            label, states**2, self, lambda count: self._stepper(count, True, shared, rough), shared
+        )
         covariance.reads = [frozenset().union(*self.diffusion.unknowns_read())] * states**2
         return covariance
 
@@ -147,7 +149,7 @@ class Flow:
         reading = Reading(self.step, start)
         return Solution(label, size, self, lambda _: reading, start >= 0)
 
-    def _stepper(self, count: int, diffuses: bool = False, anywhere: bool = False) -> Stepper:
+    def _stepper(self, count: int, diffuses: bool = False, anywhere: bool = False, rough: bool = False) -> Stepper:
         widest = _WIDEST.get(self.rates.route, 64)
         if diffuses:  # each point then carries a matrix, and a block should stay in the cache
             widest = min(widest, LANES * max(24 * widest // self.rates.size**2, 1))
@@ -158,7 +160,7 @@ class Flow:
         with contextlib.suppress(ModelError):  # a real point will say so, if it fails too
             rates = np.nan_to_num(abs(self.rates(*probe)), posinf=0).max(axis=1)
             field.usual_rates = np.where(field.usual_sizes > 0, 0, rates)
-        return Stepper(field, None if diffuses else self.ode.max_step)
+        return Stepper(field, None if diffuses else self.ode.max_step, rough)
 
     def _bind_diffusion(self) -> Function:
         owner, given, size = "the diffusion of the ODE", self.ode.diffusion, self.layout.size

@@ -21,6 +21,7 @@ from seqbayes.model.field import Field
 from seqbayes.model.row import DEPARTURE, INTERVAL
 
 TOLERANCE, COVARIANCE_TOLERANCE = 1e-8, 1e-7  # relative, for each step
+ROUGH_TOLERANCE = 1e-3  # for the noise of a drawn path, whose being Gaussian is a larger approximation
 NEGLIGIBLE = 1e-7  # of a value's usual size; below that, errors count as absolute
 SHORTEST = 1e-13  # of the interval
 MOST_STEPS = 200_000  # that one point may need in one interval
@@ -48,6 +49,7 @@ class Stepper(Struct):
 
     field: Field
     max_step: float  # zero for adaptive steps
+    covariance_tolerance: float
     tableau: Matrix
     nodes: Vector
     error_weights: Vector
@@ -63,7 +65,8 @@ class Stepper(Struct):
     lenient: bool  # with variances, in the first step
     left: int  # how many points have not been dropped
 
-    def __init__(self, field: Field, max_step: float | None) -> None:
+    def __init__(self, field: Field, max_step: float | None, rough: bool = False) -> None:
+        self.covariance_tolerance = ROUGH_TOLERANCE if rough else COVARIANCE_TOLERANCE
         self.field, self.max_step = field, max_step or 0.0
         self.tableau, self.error_weights = RK4 if max_step else DORMAND_PRINCE, _ERROR
         self.nodes, states, width = self.tableau.sum(axis=1).round(15), field.states, field.points.shape[1]
@@ -170,7 +173,7 @@ class Stepper(Struct):
         fill(self.errors, 0.0)
         for i in self.watched:
             is_state = i < self.field.states
-            tolerance = TOLERANCE if is_state else 1.0 if lenient else COVARIANCE_TOLERANCE
+            tolerance = TOLERANCE if is_state else 1.0 if lenient else self.covariance_tolerance
             _measure(self.deviations[i], self.values[i], self.trial[i], self.floors[i], tolerance, self.errors)
         worst = 1e-10
         for p in range(len(self.errors)):

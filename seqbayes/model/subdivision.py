@@ -21,8 +21,11 @@ _SHORTEST = 2.0**-14  # of the interval
 class Subdivision:
     """The last piece's noise is left undrawn, so that a filter can treat it as any transition's."""
 
-    def __init__(self, part: Part, rates: Function, diffusion: Function, space: Space) -> None:
+    def __init__(
+        self, part: Part, covariance: Function, rates: Function, diffusion: Function, space: Space
+    ) -> None:
         self.part, self.rates, self.diffusion, self.space = part, rates, diffusion, space
+        self.covariance = covariance
         self.sampler = functools.lru_cache(3)(functools.partial(Sampler, part, space))
         self.shocks = 2 * np.random.default_rng(0).standard_normal((part.size, _SCOUTS))
         self.covariances = np.empty((0, 0))
@@ -53,7 +56,7 @@ class Subdivision:
     def _gaussians(self, points: Matrix, row: Vector) -> Sampler:
         sampler = self.sampler(points.shape[1])
         self.part.function.evaluate(points, row, NO_RNG, sampler.values)
-        self.part.spread.evaluate(points, row, NO_RNG, sampler.spreads)
+        self.covariance.evaluate(points, row, NO_RNG, sampler.spreads)
         if (failed := ~np.isfinite(sampler.spreads).all(axis=0)).any():
             sampler.values[:, failed], sampler.spreads[:, failed] = np.nan, 0.0
         return sampler

@@ -3,13 +3,15 @@
 import numpy as np
 
 from seqbayes.errors import DataError
-from seqbayes.kernels.compiled import Indices, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.vectors import fill
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import DEPARTURE, FIRST_INPUT, INTERVAL, NOW, Row
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import CALENDAR, CONTINUOUS, EVERY_ROW, STATIC, TOLERANCE, Pace, Timeline
 
 MOST_STEPS = 100_000_000  # between two rows
+_NO_MONTHS = np.empty(0)
 _SHORTEST_MONTH = 27 * 86_400  # less a day, for the hours
 
 
@@ -20,6 +22,7 @@ class Clock(Struct):
     step: float
     unit: float
     rounding: float
+    dated: bool
     started: bool
     origin: float  # where t is zero
     origin_part: float
@@ -37,12 +40,22 @@ class Clock(Struct):
         self.latest, self.held = -np.inf, np.full(inputs, np.nan)
 
     def start_at(self, timeline: Timeline, position: int) -> None:
-        self.started = True
-        self.time, self.time_part = timeline.ticks[position].tolist()
+        months = timeline.months if self.kind == CALENDAR else _NO_MONTHS
+        self.start(timeline.ticks, months, position)
+
+    @compiled
+    def start(self, ticks: Matrix, months: Vector, position: int) -> None:
+        self.started, self.time, self.time_part = True, ticks[position, 0], ticks[position, 1]
         if self.dated:
             self.origin, self.origin_part = self.time, self.time_part
         if self.kind == CALENDAR:
-            self.month = timeline.months[position]
+            self.month = months[position]
+
+    @compiled
+    def reset(self) -> None:
+        """For another series at the same pace."""
+        self.started, self.latest, self.latest_part = False, -np.inf, 0.0
+        fill(self.held, np.nan)
 
     def most_steps(self, table: Table, indices: Indices) -> int:
         """No more predictions than these lead through the coming rows."""
@@ -106,7 +119,7 @@ class Clock(Struct):
             (self.time - self.origin) + (self.time_part - self.origin_part) + along
         ) / self.unit
         row.values[INTERVAL] = self.gap / steps / self.unit
-        if step & 0xFFFF == 0xFFFF:
+        if step & 15 == 15:
             self.let_python_interrupt()
 
     @compiled

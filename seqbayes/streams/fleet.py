@@ -1,6 +1,7 @@
 """Taking every series of a table through the loop, on all cores where that pays."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from seqbayes.tracing.function import VECTORIZED
 
 _WORK_FOR_A_THREAD = 20_000  # rows × points; less does not repay binding the model again
 _WORK_IN_A_SERIES = 50  # with less, threads would mostly wait for each other's Python
+_SERIES_TO_A_PACE = 30  # with fewer, starting them together saves nothing
 
 
 class Leg(NamedTuple):
@@ -114,14 +116,17 @@ def filter_legs(
         ends = _equal_shares(legs, len(runners))
         with ThreadPoolExecutor(len(runners)) as pool:
             others = [pool.submit(take_share, number) for number in range(1, len(runners))]
-            take_share(0)
-            for other in others:
-                other.result()
+            try:
+                take_share(0)
+                for other in others:
+                    other.result()
+            finally:
+                abandoned.set()  # after Ctrl-C, or the pool would wait for the other shares
     return _reservations(runners, observations, out)
 
 
 class _Abandoned(BaseException):
-    """Another thread has failed."""
+    """Another thread has failed, or been interrupted."""
 
 
 def _equal_shares(legs: list[Leg], count: int) -> list[int]:
@@ -141,6 +146,14 @@ def _filter_share(
 ) -> None:
     table = observations.table
     with _naming_the_row(observations, out), np.errstate(all="ignore"):
+        if tracks is None and len(legs) > 1 and runner.takes_series_together:
+            by_pace: dict[Pace, list[Indices]] = defaultdict(list)
+            for leg in legs:
+                by_pace[leg.pace].append(leg.rows)
+            if len(by_pace) < len(legs) / _SERIES_TO_A_PACE:
+                for pace, together in by_pace.items():
+                    runner.advance_together(table, pace, together, out, progress)
+                return
         for series, pace, rows, blank in legs:
             if tracks is None or (track := tracks.get(series)) is None:
                 labels = observations.labels(rows[0]).values() if runner.method.random else ()
@@ -169,7 +182,8 @@ def _worth_threads(runner: Runner, legs: list[Leg], out: Report) -> bool:
         return False
     in_python = any(function.route >= VECTORIZED for function in runner.model.functions)
     work = sum(len(leg.rows) for leg in legs) * getattr(runner.method, "particles", 1)
-    return not in_python and work >= max(_WORK_FOR_A_THREAD, _WORK_IN_A_SERIES * len(legs))
+    starts = 0 if runner.takes_series_together else len(legs)
+    return not in_python and work >= max(_WORK_FOR_A_THREAD, _WORK_IN_A_SERIES * starts)
 
 
 def _reservations(runners: list[Runner], observations: Observations, out: Report) -> dict[str, str]:

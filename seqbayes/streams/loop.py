@@ -3,7 +3,7 @@
 from typing import Any
 
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Indices, compiled, compiled_for_structs, duplicate
+from seqbayes.kernels.compiled import Indices, Vector, compiled, compiled_for_structs, duplicate, pack, unpack
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import INTERVAL
@@ -30,6 +30,15 @@ def filter_rows(
         out.index = index
         out.observed = observed = table.load(index, model)
         passing = clock.passes_by(table, index, observed)
+        if len(table.firsts):
+            if table.firsts[index]:
+                unpack(belief, table.prior)
+                clock.reset()
+            if not clock.started:
+                if passing:
+                    clock.see(table, index)
+                    continue
+                clock.start(table.ticks, table.months, table.position(index))
         current, draws = (duplicate(belief, spare), spare_rng) if passing else (belief, rng)
 
         count = clock.steps_to(table, index, model)
@@ -65,6 +74,11 @@ def rows_before_start(clock: Clock, model: BoundModel, table: Table, indices: In
             return skipped
         clock.see(table, index)
     return len(indices)
+
+
+@compiled
+def pack_belief(belief: Any, packed: Vector) -> None:
+    pack(belief, packed)
 
 
 @compiled

@@ -1,5 +1,6 @@
 """Running one method on one model: starting each series, and taking it through the loop."""
 
+import copy
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,14 +15,14 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.filters.requirements import require_filterable
 from seqbayes.kernels.blas import blas_for
-from seqbayes.kernels.compiled import Indices, Struct, duplicate
+from seqbayes.kernels.compiled import Indices, Struct, duplicate, packed_length
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.model import Model
 from seqbayes.model.row import NOW
 from seqbayes.model.schema import Schema
 from seqbayes.streams.clock import Clock
-from seqbayes.streams.loop import filter_rows, rows_before_start
+from seqbayes.streams.loop import filter_rows, pack_belief, rows_before_start
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import CALENDAR, CONTINUOUS, Pace
 from seqbayes.tracing.function import NO_RNG
@@ -89,7 +90,7 @@ class Runner:
         self.compiled = isinstance(self.steps, Struct)
         self.spare: Any = None
         self.entries = count_points(method) * max(self.model.size, self.model.observed)
-        self.slicer = Slicer(256 if self.compiled and not method.random else 4)
+        self.slicer = Slicer(16 if self.compiled and self.model.size < 100 and not method.random else 2)
 
     def twin(self) -> "Runner":
         """The same, for another thread."""
@@ -122,6 +123,25 @@ class Runner:
         if self.compiled and self.spare is None:  # the track was begun elsewhere
             self.spare = duplicate(track.belief, None)
         self.proceed(track, table, indices[skipped:], out, progress)
+
+    @property
+    def takes_series_together(self) -> bool:
+        """Whether every series starts alike, so that the compiled loop can go from one to the next by itself."""
+        alike = not (self.method.random or self.model.prior.dependent) and self.model.declared.start is None
+        return self.compiled and alike
+
+    def advance_together(
+        self, table: Table, pace: Pace, series: list[Indices], out: Report, progress: Callable[[int], Any]
+    ) -> None:
+        """Filter whole series, one after another. Starting each from Python takes as long as a hundred rows."""
+        table, track = copy.copy(table), self.new_track(table, pace, ())
+        if pace.kind == CALENDAR:
+            table.months = table.timeline.months
+        self.begin(track, table, series[0][0], out)
+        table.firsts, table.prior = np.zeros(len(table.y), bool), np.empty(packed_length(track.belief))
+        table.firsts[[rows[0] for rows in series]] = True
+        pack_belief(track.belief, table.prior)
+        self.proceed(track, table, np.concatenate(series), out, progress)
 
     def proceed(
         self, track: Track, table: Table, indices: Indices, out: Report, progress: Callable[[int], Any]

@@ -72,6 +72,8 @@ def smooth_rows(
 class Smoother(Runner):
     """Each call of `advance` takes its last row for the end of the series."""
 
+    takes_series_together = False
+
     def __init__(self, model: Model, schema: Schema, method: Filter, seed: int, lag: int | None = None) -> None:
         super().__init__(model, schema, method, seed)
         require_smoothable(self, lag)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled
+from seqbayes.kernels.compiled import Flags, Indices, Matrix, Struct, Vector, compiled
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import FIRST_INPUT
 from seqbayes.streams.timeline import Timeline
+
+_NO_FLAGS = np.empty(0, bool)
 
 
 class Table(Struct):
@@ -17,10 +19,13 @@ class Table(Struct):
     inputs: Matrix
     events: Indices  # the inputs whose arrival moves the belief on, though nothing is observed
     ignored: Indices  # for each row, how many values went unused for want of their sensor's input
+    firsts: Flags  # if not empty, the rows at which the loop itself starts a new series,
+    prior: Vector  # from this packed belief
 
     def __init__(self, timeline: Timeline, y: Matrix, inputs: Matrix, events: Indices) -> None:
         self.timeline, self.ticks, self.months = timeline, timeline.ticks, np.empty(0)
         self.y, self.inputs, self.events, self.ignored = y, inputs, events, np.zeros(len(y), np.int64)
+        self.firsts, self.prior = _NO_FLAGS, self.months
 
     @compiled
     def position(self, index: int) -> int:

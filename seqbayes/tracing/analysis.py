@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqbayes.tracing.symbols import UNKNOWN, WHERE, Symbol
+from seqbayes.tracing.symbols import UNKNOWN, WHERE, Combination, Symbol
 
 
 def needed(outputs: list[Any]) -> list[Symbol]:
@@ -37,7 +37,8 @@ def is_affine(outputs: list[Any]) -> bool:
     for symbol in filter(varies, needed(outputs)):
         operation, varying = symbol.operation, [varies(each) for each in symbol.operands]
         if not (
-            operation in (UNKNOWN, np.add, np.subtract, np.negative)
+            type(operation) is Combination
+            or operation in (UNKNOWN, np.add, np.subtract, np.negative)
             or (operation is np.multiply and not all(varying))
             or (operation is np.divide and not varying[1])
             or (operation is WHERE and not varying[0])

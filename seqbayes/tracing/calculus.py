@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from seqbayes.tracing.analysis import needed, varies
-from seqbayes.tracing.symbols import UNKNOWN, WHERE, Symbol
+from seqbayes.tracing.symbols import UNKNOWN, WHERE, Combination, Symbol
 
 
 def _choice(a: Any, b: Any, result: Any) -> tuple[Any, Any]:
@@ -70,7 +70,8 @@ _PARTIALS: dict[Any, Callable[..., tuple[Any, ...]]] = {
 
 def is_differentiable(outputs: list[Any]) -> bool:
     known = {UNKNOWN, WHERE, *_STEPS, *_PARTIALS}
-    return all(symbol.operation in known for symbol in filter(varies, needed(outputs)))
+    operations = (symbol.operation for symbol in filter(varies, needed(outputs)))
+    return all(type(operation) is Combination or operation in known for operation in operations)
 
 
 def jacobian(outputs: list[Any], unknowns: int) -> list[Any]:
@@ -103,7 +104,9 @@ def _chain(outputs: list[Any], seed: Callable[[Symbol], dict[int, Any]]) -> list
             condition, yes, no = symbol.operands[0], *map(gradient, symbol.operands[1:])
             own |= {slot: np.where(condition, yes.get(slot, 0.0), no.get(slot, 0.0)) for slot in yes | no}
         elif symbol.operation not in _STEPS and any(map(gradient, symbol.operands)):
-            partials = _PARTIALS[symbol.operation](*symbol.operands, symbol)
+            partials = symbol.operation  # a combination's are its weights
+            if type(partials) is not Combination:
+                partials = _PARTIALS[partials](*symbol.operands, symbol)
             for operand, partial in zip(symbol.operands, partials, strict=True):
                 for slot, derivative in gradient(operand).items():
                     term = partial * derivative

@@ -21,6 +21,13 @@ UNKNOWN, ROW, WHERE = "unknown", "row", "where"
 _COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal}
 
 
+_FEWEST_COMBINED = 6  # terms; fewer are as quick one by one
+
+
+class Combination(tuple[float, ...]):
+    """The operation that adds up its operands with these weights: a row of a constant matrix times a vector."""
+
+
 def _refuse(*_: Any) -> NoReturn:
     raise Untraceable
 
@@ -44,7 +51,7 @@ class Symbol:
         if method == "__call__" and not options and all(isinstance(each, _NUMBERS) for each in operands):
             return apply(ufunc, *operands)
         if ufunc is np.matmul and not options:
-            return _as_symbols(np.matmul(*map(_as_objects, operands)))
+            return _as_symbols(_matrix_product(*operands))
         if ufunc in (np.logical_and, np.logical_or) and method == "reduce":  # `any` and `all`
             operands, options["dtype"] = (np.frompyfunc(_true, 1, 1)(_as_objects(operands[0])),), None
         if ufunc.signature or ufunc.nout != 1 or options.get("dtype") not in (None, object):
@@ -58,6 +65,8 @@ class Symbol:
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if function is np.where:
             return _as_symbols(np.frompyfunc(_where, 3, 1)(*map(_as_objects, arguments)))
+        if function is np.dot and not options and sorted(map(np.ndim, arguments)) == [1, 2]:
+            return _as_symbols(_matrix_product(*arguments))
         if function in RECIPES:
             arguments = [_as_symbols(_as_objects(each)) if is_symbolic(each) else each for each in arguments]
             return _as_symbols(RECIPES[function](*arguments, **options))
@@ -189,6 +198,25 @@ def _as_symbols(value: Any) -> Any:
 def _each(operation: Any) -> np.ufunc:
     count, identity = getattr(operation, "nin", 1), getattr(operation, "identity", None)
     return np.frompyfunc(partial(apply, operation), count, 1, identity=identity)
+
+
+def _matrix_product(left: Any, right: Any) -> Any:
+    matrix, vector = (right.T, left) if isinstance(right, np.ndarray) and right.ndim == 2 else (left, right)
+    constant = type(matrix) is np.ndarray and matrix.dtype == float and matrix.ndim == 2 and matrix.size
+    if not (constant and np.shape(vector) == matrix.shape[1:] and all(type(each) is Symbol for each in vector)):
+        return np.matmul(_as_objects(left), _as_objects(right))
+    vector = np.array([_number(each) for each in vector], object)
+    may_overflow = np.array([each.operation is not UNKNOWN for each in vector])  # then zero times it is not zero
+
+    def combine(weights: Any) -> Any:
+        kept = (weights != 0) | may_overflow
+        weights, terms = weights[kept].tolist(), vector[kept].tolist()
+        if len(terms) < _FEWEST_COMBINED:
+            return sum((weight * term for weight, term in zip(weights, terms, strict=True)), 0.0)
+        terms[0].graph.budget -= len(terms) / 8
+        return terms[0].graph.record(Combination(weights), tuple(terms), any(term.varies for term in terms))
+
+    return np.fromiter(map(combine, matrix), object)
 
 
 def _where(condition: Any, yes: Any, no: Any) -> Any:

@@ -21,21 +21,24 @@ from seqbayes.kernels.compiled import (
     ufunc_loop,
 )
 from seqbayes.tracing.analysis import needed, varies
-from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Symbol
+from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol
 
 _OWN = (
     np.multiply, np.add, np.subtract, np.divide, np.negative, np.sqrt, np.hypot,
     np.less, np.less_equal, np.equal, np.not_equal, WHERE,
 )  # fmt: skip
 MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(len(_OWN))
-UFUNC = len(_OWN)  # plus its number of operands
+COMBINE = UFUNC = len(_OWN)  # for a ufunc, plus its number of operands
 _OPCODES = {operation: opcode for opcode, operation in enumerate(_OWN)}
 
 _CACHE_VALUES = 32_768  # registers should stay in a core's own cache
 
 
 class Tape(Struct):
-    """Instructions are (opcode, result, three operands, a ufunc's loop and data), on rows of `registers`."""
+    """Instructions are (opcode, result, three operands, a ufunc's loop and data), on rows of `registers`.
+
+    In place of the last two, a combination has the start and the end of its stretch of `terms` and `weights`.
+    """
 
     registers: Matrix
     row_loads: IndexTable  # (register, slot)
@@ -43,6 +46,8 @@ class Tape(Struct):
     broadcasts: Indices  # and then copied along these registers
     point_loads: IndexTable
     point_code: IndexTable
+    terms: Indices
+    weights: Vector
     results: Indices
     filled: int  # how far along the registers the current row's values have been copied
 
@@ -65,17 +70,25 @@ class Tape(Struct):
         for leaf in (symbol for symbol in symbols if symbol.operation in loads):
             loads[leaf.operation].append((place(leaf), leaf.operands[0]))
         code: dict[bool, list[tuple[int, ...]]] = {False: [], True: []}
+        terms: list[int] = []
+        weights: list[float] = []
         read_by_points = list(outputs)
         for symbol in (symbol for symbol in symbols if symbol.operation not in loads):
             operation, operands = symbol.operation, [place(each) for each in symbol.operands]
-            opcode = _OPCODES.get(operation, UFUNC + len(operands))
-            loop = ufunc_loop(operation) if opcode > UFUNC else None
-            code[symbol.varies].append((opcode, place(symbol), *(operands * 3)[:3], *(loop or (0, 0))))
+            if type(operation) is Combination:
+                opcode, details = COMBINE, (len(terms), len(terms) + len(operands))
+                terms += operands
+                weights += operation
+            else:
+                opcode = _OPCODES.get(operation, UFUNC + len(operands))
+                details = (opcode > UFUNC and ufunc_loop(operation)) or (0, 0)
+            code[symbol.varies].append((opcode, place(symbol), *(operands * 3)[:3], *details))
             if symbol.varies:
                 read_by_points += symbol.operands
                 spent = (each for each in symbol.operands if varies(each))
                 free += {place(each) for each in spent if last_use[each.number] == symbol.number}
 
+        self.terms, self.weights = np.array(terms), np.array(weights)
         self.results = np.array([place(output) for output in outputs])
         self.broadcasts = np.array(list({place(each) for each in _symbols(read_by_points) if not each.varies}))
         self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
@@ -91,7 +104,7 @@ class Tape(Struct):
         if new_row:
             for k in range(len(self.row_loads)):
                 registers[self.row_loads[k, 0], 0] = row[self.row_loads[k, 1]]
-            _execute(self.row_code, registers, 1)
+            _execute(self, self.row_code, 1)
             self.filled = 1
         if self.filled < block:
             for register in self.broadcasts:
@@ -103,7 +116,7 @@ class Tape(Struct):
             size = min(block, count - start)
             for k in range(len(self.point_loads)):
                 _move(points[self.point_loads[k, 1]], start, registers[self.point_loads[k, 0]], 0, size)
-            _execute(self.point_code, registers, size)
+            _execute(self, self.point_code, size)
             for k in range(len(out)):
                 _move(registers[self.results[k]], 0, out[k], start, size)
             start += size
@@ -120,7 +133,8 @@ def _move(source: Vector, start: int, target: Vector, to: int, size: int) -> Non
 
 
 @simd
-def _execute(code: IndexTable, registers: Matrix, size: int) -> None:
+def _execute(tape: Tape, code: IndexTable, size: int) -> None:
+    registers = tape.registers
     for k in range(len(code)):
         opcode = code[k, 0]
         out, a, b = registers[code[k, 1]], registers[code[k, 2]], registers[code[k, 3]]
@@ -152,12 +166,31 @@ def _execute(code: IndexTable, registers: Matrix, size: int) -> None:
             c = registers[code[k, 4]]
             for p in range(size):
                 out[p] = b[p] if a[p] != 0 else c[p]
+        elif opcode == COMBINE:
+            _combine(tape.weights[code[k, 5] : code[k, 6]], tape.terms[code[k, 5] :], registers, out, size)
         elif opcode == UFUNC + 1:
             call_ufunc(code[k, 5], code[k, 6], (a, out), size)
         elif opcode == UFUNC + 2:
             call_ufunc(code[k, 5], code[k, 6], (a, b, out), size)
         else:
             call_ufunc(code[k, 5], code[k, 6], (a, b, registers[code[k, 4]], out), size)
+
+
+@simd
+def _combine(weights: Vector, terms: Indices, registers: Matrix, out: Vector, size: int) -> None:
+    """Three terms a pass, to spare stores."""
+    for p in range(size):
+        out[p] = 0.0
+    whole = len(weights) - len(weights) % 3
+    for k in range(0, whole, 3):
+        a, b, c = registers[terms[k]], registers[terms[k + 1]], registers[terms[k + 2]]
+        first, second, third = weights[k], weights[k + 1], weights[k + 2]
+        for p in range(size):
+            out[p] = out[p] + first * a[p] + second * b[p] + third * c[p]
+    for k in range(whole, len(weights)):
+        a, first = registers[terms[k]], weights[k]
+        for p in range(size):
+            out[p] += first * a[p]
 
 
 @simd

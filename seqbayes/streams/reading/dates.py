@@ -9,6 +9,7 @@ from seqbayes.errors import DataError, warn
 from seqbayes.streams.reading.cells import how_to_skip, quote_first
 
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})(?!\d),?"
+_STANDARD = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9:.]+)?"
 _QUARTER = r"(\d{4})[- ]?Q([1-4])"
 _TWELVE_HOUR_CLOCK = r"(?i)\b(0?[1-9]|1[0-2])((?::\d\d){1,2}(?:\.\d+)?) ?([ap])\.?m\b\.?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -117,6 +118,8 @@ def _from_calendar_parts(parts: pd.DataFrame) -> pd.Series:
 
 
 def _from_text(text: pd.Series, dayfirst: bool | None) -> pd.Series:
+    if text.str.fullmatch(_STANDARD).all() and (times := _parse(text, "ISO8601")).notna().all():
+        return times  # nothing to respell
     if text.str.fullmatch(r"[+-]?[0-9]+(?:\.[0-9]*)?").all():
         return _from_numbers(pd.to_numeric(text.astype(object)))
 

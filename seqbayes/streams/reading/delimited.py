@@ -84,9 +84,10 @@ def _lines(text: str, options: Options) -> list[str]:
 
 
 def _without_comments(lines: list[str], marks: tuple[str, ...] = ("#",), sep: str = "#") -> Iterator[str]:
-    for line in lines:
-        start = line.lstrip()
-        yield "" if start.startswith(marks) or (start.startswith("#") and sep not in line) else line
+    def is_comment(line: str) -> bool:
+        return line.lstrip().startswith(marks) or (line.lstrip().startswith("#") and sep not in line)
+
+    return ("" if "#" in line and is_comment(line) else line for line in lines)
 
 
 def _records(lines: Iterator[str], sep: str, quotechar: str) -> Iterator[Record]:
@@ -99,7 +100,7 @@ def _records(lines: Iterator[str], sep: str, quotechar: str) -> Iterator[Record]
     start = 1
     try:
         for cells in reader:
-            if "".join(cells).strip():
+            if (cells and cells[0].strip()) or "".join(cells).strip():
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
@@ -175,7 +176,7 @@ def _cells(records: Iterator[Record], names: list[str]) -> pd.DataFrame:
             f"skiprows=[{line - 1}], or pass sep= or names= if the columns are wrong."
         )
 
-    index = pd.Index(lines, name="line")
+    index = pd.Index(np.array(lines), name="line")
     columns: dict[str, pd.Series] = {}
     for place, name in enumerate(names[:width]):
         if name in columns:
