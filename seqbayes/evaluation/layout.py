@@ -81,23 +81,47 @@ class Layout:
 
     def matched(self, data: xr.Dataset, name: str, like: xr.DataArray) -> Any:
         """The values of `data[name]` in the shape of `like`, matched by label; NaN where the data has none."""
-        found = data[name]
-        if self.dim in found.dims:
-            found = self._at_own_rows(found, data)
+        return self._shaped(self._at_own_rows(data[name], data), like)
+
+    def true_values(self, truth: xr.Dataset, name: str, like: xr.DataArray) -> Any:
+        """As `matched`, but a truth on a clock of its own is interpolated to the rows next to its times."""
+        values, found, keys = self.matched(truth, name, like), truth[name], self._keys(truth)
+        if not keys or self.dim not in found.dims or not _interleaved(truth[self.dim].values, self.times):
+            return values
+        ends, share = np.zeros((2, len(self.times)), int), np.full(len(self.times), np.nan)
+        times, labelled = truth[self.dim].values, self.series in keys
+        theirs = pd.Series(times).groupby(truth[self.series].values if labelled else np.zeros(len(times))).indices
+        for rows in self.groups:
+            label = np.broadcast_to(self.result[self.series], self.times.shape)[rows[0]] if labelled else 0
+            if (own := theirs.get(label)) is not None:
+                own = own[np.argsort(times[own], kind="stable")]
+                places, share[rows] = _bracketed(self.times[rows], times[own])
+                ends[:, rows] = own[places]
+        if np.isnan(share).all():
+            return values
+        first, second = (self._shaped(found.isel({self.dim: places}), like) for places in ends)
+        share = xr.Variable(self.dim, share).set_dims(dict(like.sizes)).values
+        return np.where(np.isnan(share), values, first + share * difference(second, first, self.period(name)))
+
+    def _shaped(self, found: xr.DataArray, like: xr.DataArray) -> Any:
         for dim in (dim for dim in found.dims if dim != self.dim and dim in like.coords and dim in found.coords):
             labels = like[dim].values
             if not np.array_equal(labels, found[dim].values):
                 found = found.reindex({dim: np.atleast_1d(labels)})
                 found = found if labels.ndim else found.squeeze(dim)
         if any(like.sizes.get(dim) != size for dim, size in found.sizes.items()):
-            raise DataError(f"{name!r} has sizes {dict(found.sizes)}, but the result has {dict(like.sizes)}")
+            raise DataError(f"{found.name!r} has sizes {dict(found.sizes)}, but the result has {dict(like.sizes)}")
         return found.variable.set_dims(dict(like.sizes)).values.astype(float, copy=False)
 
-    def _at_own_rows(self, found: xr.DataArray, data: xr.Dataset) -> xr.DataArray:
-        """Rows are told apart by time, by series, and then by their order."""
+    def _keys(self, data: xr.Dataset) -> list[Any]:
+        """What tells rows apart, besides their order: the time and the series."""
         keys = [self.dim] if self.dim in data.coords and self.dim in self.result.coords else []
         if keys and self.series in data.variables and data[self.series].dims == (self.dim,):
             keys.append(self.series)
+        return keys
+
+    def _at_own_rows(self, found: xr.DataArray, data: xr.Dataset) -> xr.DataArray:
+        keys = self._keys(data) if self.dim in found.dims else []
         if all(np.array_equal(data[key].values, self.result[key].values) for key in keys):
             return found
 
@@ -110,6 +134,29 @@ class Layout:
             ours["repeat"] = 0
         index = pd.MultiIndex.from_frame(theirs).get_indexer(pd.MultiIndex.from_frame(ours))
         return found.isel({self.dim: index}).where(xr.Variable(self.dim, index >= 0))
+
+
+def _interleaved(theirs: Any, ours: Any) -> bool:
+    """Whether two clocks count alike, and yet differ."""
+    kinds = {theirs.dtype.kind, ours.dtype.kind}
+    return (kinds <= set("iuf") or kinds in ({"M"}, {"m"})) and not np.array_equal(theirs, ours)
+
+
+def _bracketed(times: Any, samples: Any) -> tuple[Any, Any]:
+    """The two samples about each time, and its share of the way between them.
+
+    That is NaN at a sample itself, and where the nearest is no nearer than the next time: a sparse truth says
+    nothing of the rows in its gaps.
+    """
+    after = np.searchsorted(samples, times)
+    places = np.clip([after - 1, after], 0, len(samples) - 1)
+    (early, late), distinct = samples[places], np.unique(times)
+    position = np.searchsorted(distinct, times)
+    previous, following = distinct[np.clip([position - 1, position + 1], 0, len(distinct) - 1)]
+    usable = (early < times) & (times < late) & ((previous < early) | (late < following))
+    share = np.full(len(times), np.nan)
+    share[usable] = (times - early)[usable] / (late - early)[usable]
+    return places, share
 
 
 def difference(a: Any, b: Any, period: Any) -> Any:

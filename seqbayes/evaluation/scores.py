@@ -20,7 +20,7 @@ def estimate_scores(layout: Layout, truth: xr.Dataset) -> dict[str, float]:
     result, scores, errors = layout.result, {}, {}
     for name in (name for name in layout.unknowns if name in truth):
         mean, period = result[name], layout.period(name)
-        actual = layout.matched(truth, name, mean)
+        actual = layout.true_values(truth, name, mean)
         error = difference(actual, mean.values, period)
         errors[name] = error = np.where(abs(error) < _ROUNDING * abs(actual), 0.0, error)
         if not (known := np.isfinite(error)).any():

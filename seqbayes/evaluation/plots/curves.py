@@ -67,6 +67,8 @@ def draw_band(ax: Axes, times: Any, mean: Any, low: Any, high: Any, period: floa
     cuts = _wraps(mean, period)
     if len(mean) > 4 * _BINS:
         starts, low, high = _extremes(low, high)
+        wrapping = np.searchsorted(starts, cuts, "right") - 1  # such a bin's extremes span the circle
+        low[wrapping] = high[wrapping] = np.nan
         times, cuts = times[starts], cuts[:0]
     low, high = (np.insert(edge, cuts, np.nan) for edge in (low, high))
     ax.fill_between(np.insert(times, cuts, times[cuts]), low, high, linewidth=0, **style)

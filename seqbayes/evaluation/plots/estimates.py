@@ -57,7 +57,7 @@ def plot_estimates(layout: Layout, names: Any, data: Any, truth: Any, level: flo
             period = layout.period(name, observed=True)
         seen = difference(layout.matched(data, source, mean), 0, period) if source in data else None
         true = name in truth and kind == "estimate"
-        actual = difference(layout.matched(truth, name, mean), 0, period) if true else None
+        actual = difference(layout.true_values(truth, name, mean), 0, period) if true else None
         panels.append(Panel(name, kind, mean, band, period, seen, source, actual))
 
     axes = style.panels(ax, len(panels), (8, 2.6 if len(panels) == 1 else 1.7), sharex=layout.dim is not None)
@@ -130,7 +130,8 @@ def _draw_curves(ax: Axes, layout: Layout, panel: Panel, interval: str) -> None:
             label = "data" if panel.seen_name == panel.name else plain(panel.seen_name)
             draw_points(ax, times, seen[index], label=label, **DATA | colour)
         if truth is not None:
-            draw_line(ax, times, truth[index], period, label="truth", **TRUTH)
+            known = np.isfinite(truth[index])
+            draw_line(ax, times[known], truth[index][known], period, label="truth", **TRUTH)
         extent += [each[index] for each in (seen, truth) if each is not None]
     values = np.concatenate([[], *extent])
     if (values := values[np.isfinite(values)]).size and (margin := 0.05 * np.ptp(values)):

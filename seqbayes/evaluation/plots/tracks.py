@@ -29,19 +29,19 @@ def plot_track(
     picks = [components[label] for label in style.chosen([x, y], list(components), ())]
     like = layout.result[picks[0][0]].isel(picks[0][1])
 
-    def pair(source: Any, suffix: str = "") -> Any:
+    def pair(source: Any, match: Any = layout.matched) -> Any:
         if source is None:
             return None
         source, found = layout.as_dataset(source), []
         for name, index in picks:
-            if name + suffix not in source:
-                raise DataError(f"there is no {name + suffix!r} to draw with the track")
+            if name not in source:
+                raise DataError(f"there is no {name!r} to draw with the track")
             whole = layout.result[name]
-            values = whole.copy(data=layout.matched(source, name + suffix, whole)).isel(index)
+            values = whole.copy(data=match(source, name, whole)).isel(index)
             found.append(layout.along_time(values))
         return np.stack(found, axis=-1)
 
-    means, seen, actual = pair(layout.result), pair(data), pair(truth)
+    means, seen, actual = pair(layout.result), pair(data), pair(truth, layout.true_values)
     covariances = None
     if ellipses:
         if "covariance" not in layout.result:
@@ -67,7 +67,7 @@ def plot_track(
             drawn.add(series)
             for values, label, look in ((seen, "data", DATA), (actual, "truth", TRUTH)):
                 if values is not None:
-                    ax.plot(*values[index].T, label=label, **look)
+                    ax.plot(*values[index][np.isfinite(values[index]).all(axis=1)].T, label=label, **look)
     if ellipses:
         ax.fill([], [], facecolor=(COLOURS[0], 0.15), edgecolor=COLOURS[0], label=f"{100 * level:g}% region")
     first, second = (layout.result[name] for name, _ in picks)
