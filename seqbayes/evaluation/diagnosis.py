@@ -76,6 +76,7 @@ class Diagnosis:
         return self.values > 0 and not self.findings
 
     def to_dataframe(self) -> pd.DataFrame:
+        """A row for each finding."""
         return pd.DataFrame(self.findings, columns=Finding._fields)
 
     def __repr__(self) -> str:

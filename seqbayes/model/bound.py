@@ -10,6 +10,7 @@ from seqbayes.kernels.compiled import Matrix, Struct, Vector
 from seqbayes.kernels.random import Random
 from seqbayes.model.declarations import ODE, Sensor
 from seqbayes.model.flow import Flow
+from seqbayes.model.labelled import NamedLayout
 from seqbayes.model.model import Model
 from seqbayes.model.names import Names
 from seqbayes.model.noise import OWN_LIKELIHOOD
@@ -113,7 +114,7 @@ class BoundModel(Struct):
 
     def _transition(self, scope: Scope) -> Part:
         transition, name = self.declared.transition, "the transition"
-        layout = Layout({unknown.name: unknown.shape for unknown in self.space.unknowns if unknown.moves})
+        layout = NamedLayout({unknown.name: unknown.shape for unknown in self.space.unknowns if unknown.moves})
         if transition is None:
             return Part(name, Function.constant(name, []), None, layout, scope)
         if isinstance(transition, ODE):
@@ -126,7 +127,7 @@ class BoundModel(Struct):
     def _sensor(self, sensor: Sensor, scope: Scope) -> Part:
         name = f"the sensor of {', '.join(sensor.names)}"
         advice = "; if one observation is an array, name its dimension in the data with Sensor(dims=)"
-        layout = Layout({each: self.schema.observed[each].shape for each in sensor.names}, advice=advice)
+        layout = NamedLayout({each: self.schema.observed[each].shape for each in sensor.names}, advice=advice)
         earlier = self.declared.observed[: self.declared.observed.index(sensor.names[0])]
         first = sum(self.schema.observed[each].size for each in earlier)
         if sensor.log_likelihood is not None:

@@ -46,6 +46,7 @@ class Variable(Described):
 
     @property
     def limits(self) -> tuple[Any, Any]:
+        """The bounds, infinite where there is none."""
         lower, upper = self.bounds or (None, None)
         return -np.inf if lower is None else lower, np.inf if upper is None else upper
 

@@ -20,6 +20,7 @@ from seqbayes.kernels.roots import root_of
 from seqbayes.model.declarations import ODE
 from seqbayes.model.discretisation import Discretisation, Reading
 from seqbayes.model.field import NO_DIFFUSION, Field
+from seqbayes.model.labelled import Covariance, NamedLayout
 from seqbayes.model.noise import GAUSSIAN
 from seqbayes.model.part import Part
 from seqbayes.model.row import DEPARTURE, INTERVAL
@@ -170,7 +171,7 @@ class Flow:
             full = size > 1 and np.shape(self.scope.example(owner, given))[:2] == (size, size)
         except ValueError:  # one entry for each variable, of several shapes
             full = False
-        layout = Layout({"diffusion": (size, size)}) if full else Layout(self.layout.shapes, broadcast=True)
+        layout = Covariance("diffusion", self.layout) if full else NamedLayout(self.layout.shapes, broadcast=True)
         diffusion = self.scope.function(owner, given, layout)
         if diffusion.route != CONSTANT:
             return diffusion

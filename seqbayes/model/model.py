@@ -6,10 +6,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from seqbayes.errors import ModelError
 from seqbayes.model.declarations import ODE, Sensor, Transition, Variable
 from seqbayes.model.description import brief
 from seqbayes.model.distributions import Distribution, is_distribution, known_value
+from seqbayes.model.labelled import warn_if_misordered
 from seqbayes.model.signatures import names_taken
 
 RESERVED = ("t", "dt", "rng", "observed")
@@ -37,12 +40,14 @@ class Model:
         sensors = self.sensors if isinstance(self.sensors, list | tuple) else [self.sensors]
         object.__setattr__(self, "sensors", tuple(sensors))
         for group in ("state", "parameters"):
-            values = getattr(self, group) or {}
+            values = getattr(self, group)
+            values = values.to_dict() if isinstance(values, pd.Series) else {} if values is None else values
             if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
                 raise ModelError(f"{group}= must map names to priors, as in {{'x': stats.norm(0, 1)}}")
             object.__setattr__(self, group, dict(values))
         self._check_parts()
         self._check_names()
+        self._check_orders()
         _ = self.known, self.priors  # a mistaken value is refused here, not at the first run
 
     def __repr__(self) -> str:
@@ -83,6 +88,7 @@ class Model:
 
     @cached_property
     def observed(self) -> tuple[str, ...]:
+        """The names of the variables that the sensors observe, in their declared order."""
         return tuple(name for sensor in self.sensors for name in sensor.names)
 
     @cached_property
@@ -114,6 +120,13 @@ class Model:
             raise ModelError("the transition has no state= to move")
         if self.transition is not None and self.transition.step is not None and "dt" in self.transition_names:
             raise ModelError("a transition that takes dt is applied once for each interval, so it has no step=")
+
+    def _check_orders(self) -> None:
+        if (transition := self.transition) is not None:
+            function = transition.rates if isinstance(transition, ODE) else transition.function
+            warn_if_misordered(function, list(self.state))
+        for sensor in self.sensors:
+            warn_if_misordered(sensor.function, sensor.names)
 
     def _check_names(self) -> None:
         for name in self.state.keys() & self.parameters.keys():

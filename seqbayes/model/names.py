@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqbayes.errors import ModelError
+from seqbayes.errors import ModelError, warn
 from seqbayes.kernels.compiled import Matrix
 from seqbayes.model.distributions import Distribution
 from seqbayes.model.model import Model
@@ -18,6 +18,8 @@ from seqbayes.tracing.symbols import ROW, UNKNOWN
 class Names:
     def __init__(self, model: Model, schema: Schema) -> None:
         self.model, self.schema = model, schema
+        for name in sorted((model.known.keys() & schema.available) - {*model.observed}):
+            warn(f"the parameter {name!r} hides the data's {name!r}; drop it from parameters= to read the data's")
         self._lay_out({name: prior for name, prior in model.priors.items() if not callable(prior)})
         if len(self.unknowns) < len(model.priors):
             # A prior that is a function shows its family and shape when called on the parameters.

@@ -5,6 +5,7 @@ import numpy as np
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Indices, Struct, Vector, compiled
 from seqbayes.model import noise as noises
+from seqbayes.model.labelled import Covariance, NamedLayout
 from seqbayes.model.noise import Noise
 from seqbayes.model.row import FIRST_INPUT, Row
 from seqbayes.model.scope import Scope
@@ -37,7 +38,7 @@ class Part(Struct):
         self.spread = self.df = _UNUSED
         for key, setting in ({} if noise is None else noise.settings).items():
             self.correlated = key == "cov"
-            shape = Layout({"cov": (self.size,) * 2}) if self.correlated else Layout(layout.shapes, broadcast=True)
+            shape = Covariance("cov", layout) if self.correlated else NamedLayout(layout.shapes, broadcast=True)
             bound = scope.function(f"the noise {key} of {name}", setting, shape)
             setattr(self, "df" if key == "df" else "spread", bound)
         if self.correlated and self.spread.route == CONSTANT:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from seqbayes.errors import ModelError
 from seqbayes.model.declarations import Linear
+from seqbayes.model.labelled import NamedLayout
 from seqbayes.model.signatures import name_of, names_taken, parameters_of
 from seqbayes.tracing.arguments import CONSTANT, Argument
 from seqbayes.tracing.function import NO_RNG, Function, Probe
@@ -94,7 +95,7 @@ class Scope:
             raise ModelError(f"{owner} is Linear, which acts on the state, but the model has none; use a function")
         layouts = {
             "matrix": Layout({"matrix": (layout.size, self.states)}),
-            "offset": Layout(layout.shapes, broadcast=True),
+            "offset": NamedLayout(layout.shapes, broadcast=True),
         }
         labels = {key: f"the {key} of {owner}" for key in layouts}
         bound = [self.function(labels[key], getattr(linear, key), layouts[key]) for key in layouts]
@@ -123,6 +124,8 @@ class Scope:
 def _substitute(setting: Any, values: dict[str, Any]) -> Any:
     if isinstance(setting, str):
         return values[setting]
+    if isinstance(setting, dict):
+        return {name: _substitute(each, values) for name, each in setting.items()}
     return (
         [_substitute(each, values) for each in setting] if values and isinstance(setting, list | tuple) else setting
     )

@@ -23,9 +23,14 @@ def flattened(variable: xr.Variable, grid: dict[Hashable, int], own: tuple[Hasha
     return values.reshape(np.prod(values.shape[: len(grid)], dtype=int), -1)
 
 
+def is_numeric(values: Any, size: int) -> bool:
+    """An array of flags is not: a function must get it back as flags, since `x[mask]` is not `x[[1, 0]]`."""
+    return values.dtype.kind in ("fiub" if size == 1 else "fiu")
+
+
 def encode_input(values: Any, labels: list[Any]) -> Matrix:
     """Numbers as they are, and anything else as its position in `labels`, which grows to hold it."""
-    if values.dtype.kind in "fiub":
+    if is_numeric(values, values.shape[-1]):
         return values.astype(float, copy=False)
     codes, found = pd.factorize(values.ravel())
     positions = {label: position for position, label in enumerate(labels)}
@@ -41,7 +46,9 @@ def describe_input(
     first_given = values[np.isnan(values).argmin(axis=0), np.arange(values.shape[1])]
     kind, shape = variable.dtype.kind, tuple(variable.sizes[dim] for dim in own)
     example = np.where(np.isnan(first_given), 0.0 if labels else 1.0, first_given)
-    return Column(own, shape, example, kind in "iub", None if kind in "fiub" else labels, timed)
+    return Column(
+        own, shape, example, kind in "iub", None if is_numeric(variable, values.shape[1]) else labels, timed
+    )
 
 
 def impossible(values: Matrix, sensor: Sensor | None) -> tuple[Any, str]:

@@ -81,6 +81,7 @@ class Stream:
         self._state = checkpoint.State(naming=() if series is None else (series,))
         self._engine: Engine | None = None  # bound at the first row, and again after a failure
         self._voiced: set[str] = set()
+        self._wanted = {*model.observed, *model.input_names}
 
     def __repr__(self) -> str:
         state, lines = self._state, [f"<seqbayes.Stream of {', '.join(self.model.priors)}>"]
@@ -114,6 +115,8 @@ class Stream:
         key = self._key_from(values) if state.naming else ()
         if state.takes_time:
             values[self.dim] = as_time(time)
+        if len(values) > len(self._wanted) and values.keys() >= self._wanted:  # no other name can be a misspelling
+            values = {name: value for name, value in values.items() if name in self._wanted}
         if engine is None or not (single := engine.single).fill(time, values):
             return self._update_as_chunk(time, values, key)
 

@@ -93,7 +93,7 @@ def _read_arrays(path: Path, **options: Any) -> xr.Dataset:
     open_dataset = partial(xr.open_dataset, path, **{"decode_timedelta": False, **options})
     if options.get("chunks") is not None:
         if find_spec("dask") is None:
-            raise DataError("chunks= needs Dask: pip install dask")
+            raise DataError("chunks= needs Dask: pip install 'seqbayes[dask]'")
         return open_dataset()
     with open_dataset() as dataset:
         return dataset.load()
