@@ -17,10 +17,9 @@ from seqbayes.model.bound import BoundModel
 from seqbayes.model.model import Model
 from seqbayes.model.schema import Schema
 from seqbayes.streams.fleet import filter_legs, in_use, plan
-from seqbayes.streams.limits import count_points
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import fields, on_grid
-from seqbayes.streams.runner import Runner, Track
+from seqbayes.streams.runner import Runner, Track, count_points
 from seqbayes.streams.timeline import Pace
 
 

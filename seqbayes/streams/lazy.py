@@ -22,10 +22,10 @@ from seqbayes.model.schema import Schema
 from seqbayes.streams.arrangement import Arrangement, chunked_names
 from seqbayes.streams.blocks import Block, Job, filter_block, survey
 from seqbayes.streams.fleet import paces_of
-from seqbayes.streams.limits import count_points, require_room
+from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import check_names, fields, provenance, what_to_keep, with_coordinates
-from seqbayes.streams.runner import Runner
+from seqbayes.streams.runner import Runner, count_points
 from seqbayes.streams.task_graph import Sources
 from seqbayes.streams.timeline import CONTINUOUS
 

@@ -18,7 +18,7 @@ from seqbayes.model.schema import Schema
 from seqbayes.streams.arrangement import Arrangement
 from seqbayes.streams.clock import MOST_STEPS
 from seqbayes.streams.results import what_to_keep
-from seqbayes.streams.runner import require_method
+from seqbayes.streams.runner import count_points, require_method
 from seqbayes.streams.timeline import FIXED, Pace
 
 MOST_STEPS_IN_ALL = 10_000_000_000  # between the rows of one series
@@ -91,12 +91,6 @@ def require_few_steps(rows: Arrangement, paces: list[Pace]) -> None:
                     f"{MOST_STEPS_IN_ALL:,} in all; let the transition take dt, or give Transition(step=) the "
                     "true step, or 'row' for one step a row"
                 )
-
-
-def count_points(method: Filter) -> int:
-    """A method's particles or members; zero if it has none."""
-    count = getattr(method, "particles", getattr(method, "members", 0))
-    return count if isinstance(count, int) else 0
 
 
 @cache
