@@ -267,3 +267,13 @@ def test_help_needs_no_numpy():
     shown = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
     assert "--checkpoint" in shown.stdout and "numpy" not in shown.stdout
     assert sb.__version__ in call("--version").stdout
+
+
+def test_json_that_is_not_json_lines_is_named():
+    assert "a JSON array" in call("run m.py -", '[{"time": 0, "y": 1}]', status=1).stderr
+    Path("d.jsonl").write_text('// exported\n{"time": 0, "y": 1}\n')
+    assert "line 1: it is no JSON object" in call("smooth m.py d.jsonl", status=1).stderr
+
+
+def test_a_live_input_in_quotes_is_named():
+    assert "'u' is '3' in quotes" in call("run m.py:offset -", '{"time": 0, "y": 1, "u": "3"}', status=1).stderr

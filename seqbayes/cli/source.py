@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import sys
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -91,7 +92,11 @@ class Source:
                 for line in file:
                     start.append(line)
                     if line.strip():
-                        self.is_json = line.lstrip().startswith("{")
+                        if re.match(r"\s*\[\s*(\{|$)", line):
+                            raise DataError(
+                                "the data is a JSON array; give one object a line, as `jq -c '.[]'` does"
+                            )
+                        self.is_json = self.name != "-" or line.lstrip().startswith("{")
                         break
                 yield itertools.chain(start, file)
         except UnicodeError:

@@ -63,6 +63,9 @@ class LineReader:
         record = json_record(line, self.na_values, self.text, self.observed)
         if record.keys().isdisjoint({*self.wanted} - {self.series}) and not self.parts:
             warn(f"the first row has none of {', '.join(self.observed)}, only {', '.join(record)}")
+        for name in () if self.parts else {*self.wanted} - {self.series, *self.text}:
+            if isinstance(value := record.get(name), str) and _NUMBER.fullmatch(value):
+                warn(f"{name!r} is {value!r} in quotes, so functions get it as text; --text {name} says that it is")
         self.parts = self.parts or self.time.choose(list(record))
         return record
 
