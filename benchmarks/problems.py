@@ -113,6 +113,65 @@ class Positions(Radar):
         return tuple(function(np.eye(len(self.state))) for function in self.functions(np))
 
 
+class SharpPositions(Positions):
+    """A sensor far sharper than the prior, as a satellite fix is."""
+
+    sd = np.full(2, 0.05)
+
+    def log_likelihood(self):
+        """By the textbook Kalman filter."""
+        from scipy.stats import multivariate_normal
+
+        (move, sense), mean, covariance, total = self.matrices(), self.mean, self.covariance, 0.0
+        for y in self.observations:
+            spread = sense @ covariance @ sense.T + np.diag(self.sd**2)
+            gain = np.linalg.solve(spread, sense @ covariance).T
+            total += multivariate_normal.logpdf(y, sense @ mean, spread)
+            mean = move @ (mean + gain @ (y - sense @ mean))
+            covariance = move @ (covariance - gain @ spread @ gain.T) @ move.T + self.drift
+        return total
+
+
+class Dense(Problem):
+    """A linear model with random dense matrices, and a share of its values missing."""
+
+    def __init__(self, rows, states, observed, series=None, missing=0.0):
+        rng = np.random.default_rng(1)
+        self.move, self.sense = (
+            0.95 * np.linalg.qr(rng.normal(size=(states, states)))[0],
+            rng.normal(size=(observed, states)),
+        )
+        self.mean, self.covariance, self.sd = np.ones(states), np.eye(states), np.ones(observed)
+        self.drift = 0.1 * np.atleast_2d(np.cov(rng.normal(size=(states, 3 * states))))
+        self.simulate(rows, series)
+        self.observations[rng.random(self.observations.shape) < missing] = np.nan
+
+    def matrices(self):
+        return self.move, self.sense
+
+    def functions(self, xp):
+        return partial(xp.tensordot, self.move, axes=1), partial(xp.tensordot, self.sense, axes=1)
+
+    def model(self):
+        from scipy import stats
+
+        import seqbayes as sb
+
+        return sb.Model(
+            state={"x": stats.norm(self.mean, 1)},
+            transition=sb.Transition(lambda x: self.move @ x, noise=sb.Gaussian(cov=self.drift)),
+            sensors=[sb.Sensor("y", lambda x: self.sense @ x, noise=sb.Gaussian(sd=self.sd), dims=["sensor"])],
+        )
+
+    def dataset(self):
+        import xarray as xr
+
+        return xr.Dataset({"y": (("series", "time", "sensor")[-self.observations.ndim :], self.observations)})
+
+    def moments(self, result):
+        return {"mean": result.x.values, "covariance": result.covariance.values}
+
+
 class Volatility(Problem):
     """Returns whose log-variance follows an autoregression."""
 
@@ -134,6 +193,18 @@ class Volatility(Problem):
 
     def observe(self, truth, rng):
         return rng.normal(0, np.exp(truth.T / 2))
+
+    def log_likelihood(self):
+        """By quadrature."""
+        from scipy.stats import norm
+
+        grid, spacing = np.linspace(-8, 6, 1000, retstep=True)
+        step, total = norm.pdf(grid[:, None], self.revert(grid), self.sigma) * spacing, 0.0
+        masses = norm.pdf(grid, self.mu, math.sqrt(self.covariance.item())) * spacing
+        for y in self.observations:
+            masses = masses * norm.pdf(y, 0, np.exp(grid / 2))
+            masses, total = step @ masses / masses.sum(), total + math.log(masses.sum())
+        return total
 
     def model(self):
         from scipy import stats

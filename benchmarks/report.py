@@ -52,6 +52,8 @@ def standing(case, result, fastest_peer):
     if case.demand:
         verdict = "" if result.absence else ", met" if case.demand.met_by(result) else ", missed"
         return ["", case.demand.label + verdict]
+    if not (case.seconds or case.ratio):
+        return ["", ""]
     target = f"≤ {case.seconds:g} s" if case.seconds else f"≥ {case.ratio:.2g}×"
     if result.absence or not (case.seconds or fastest_peer):
         return ["", target]

@@ -1,9 +1,10 @@
 """Every case, by name."""
 
-from cases import calibration, ensemble, fitting, gaussian, inversion, particle, startup
+from cases import calibration, ensemble, fitting, gaussian, inversion, particle, startup, wide
 
 CASES = (
     gaussian.CASES
+    | wide.CASES
     | particle.CASES
     | ensemble.CASES
     | inversion.CASES

@@ -15,14 +15,14 @@ def moments(pair):
     return {"mean": np.asarray(pair[0]), "covariance": np.asarray(pair[1])}
 
 
-def seqbayes(problem, method="UnscentedKalmanFilter", njit=False, **options):
+def seqbayes(problem, method="UnscentedKalmanFilter", njit=False, verb="run", **options):
     import numba
 
     import seqbayes as sb
 
     model = problem.model(numba.njit) if njit else problem.model()
     data, method = problem.dataset(), getattr(sb, method)()
-    return Job(lambda _: sb.run(model, data, method, **options), problem.moments)
+    return Job(lambda _: getattr(sb, verb)(model, data, method, **options), problem.moments)
 
 
 def seqbayes_stream(problem):
@@ -176,14 +176,19 @@ def smcx_linear(problem):
     return jitted(problem, partial(kalman_filter, mean, covariance, move, drift, sense, noise))
 
 
-def statsmodels(problem):
-    from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
+def statsmodels(problem, smooth=False):
+    from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV, KalmanSmoother
 
     move, sense = problem.matrices()
     matrices = {"transition": move, "selection": np.eye(len(move)), "state_cov": problem.drift}
-    estimator = KalmanFilter(*sense.shape, design=sense, obs_cov=np.diag(problem.sd**2), **matrices)
+    estimator = KalmanSmoother(*sense.shape, design=sense, obs_cov=np.diag(problem.sd**2), **matrices)
     estimator.bind(problem.observations)
     estimator.initialize_known(problem.mean, problem.covariance)
+    if smooth:
+        return Job(
+            lambda _: estimator.smooth(SMOOTHER_STATE | SMOOTHER_STATE_COV),
+            lambda result: moments((result.smoothed_state.T, result.smoothed_state_cov.T)),
+        )
     estimator.set_conserve_memory(memory_no_gain=True, memory_no_smoothing=True, memory_no_std_forecast=True)
 
     def read(result):

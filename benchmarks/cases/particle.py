@@ -7,7 +7,7 @@ import numpy as np
 
 from agreement import statistically
 from case import Case, Job, load_jax
-from problems import Radar, Volatility
+from problems import Radar, SharpPositions, Volatility
 
 
 def summary(log_likelihood, mean, covariance):
@@ -123,8 +123,22 @@ def case(problem, rows, count, runs):
     return Case(partial(problem, rows), contenders, statistically, ratio=3, per=per, runs=runs)
 
 
+def accuracy(problem, rows):
+    """The error of the log-likelihood, to be read against the time that it took."""
+
+    def remark(answers):
+        errors = np.array([answer["log-likelihood"] for answer in answers]) - problem(rows).log_likelihood()
+        return f"RMS error {np.sqrt(np.mean(errors**2)):.2g}"
+
+    runs = [(run, count) for run in (seqbayes, smcx, particles) for count in (1000, 10_000)]
+    contenders = {f"{run.__name__}, {count:,}": partial(run, count=count) for run, count in runs}
+    return Case(partial(problem, rows), contenders, remark=remark, runs=30)
+
+
 CASES = {
     "particle-volatility-1k": case(Volatility, 750, 1000, runs=30),
     "particle-volatility-100k": case(Volatility, 750, 100_000, runs=8),
     "particle-radar": case(Radar, 200, 10_000, runs=20),
+    "particle-accuracy-volatility": accuracy(Volatility, 750),
+    "particle-accuracy-sharp": accuracy(SharpPositions, 200),
 }
