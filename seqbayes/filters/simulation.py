@@ -8,8 +8,10 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.vectors import wrap
+from seqbayes.kernels.vectors import fill, wrap
 from seqbayes.model.bound import BoundModel
+from seqbayes.model.conditional import TINY
+from seqbayes.model.noise import LOG_NORMAL
 from seqbayes.model.row import Row
 from seqbayes.model.sampling import Sampler
 
@@ -58,13 +60,15 @@ class SimulationSteps(Struct):
 
     @compiled
     def update(self, truth: Truth, model: BoundModel, row: Row, y: Vector, rng: Random) -> tuple[Truth, float]:
+        fill(y, np.nan)  # its placeholders would rule out a log-normal median of zero, which leaves a gap
         for sensor in self.sensors:
             part = sensor.part
             if part.has_inputs(row):
                 sensor.at(truth.point, row, rng)
                 sensor.draw(rng, self.drawn)
                 for j in range(part.size):
-                    self.y[part.first + j] = wrap(self.drawn[j, 0], part.periods[j])
+                    if part.family != LOG_NORMAL or sensor.values[j, 0] > TINY:
+                        self.y[part.first + j] = wrap(self.drawn[j, 0], part.periods[j])
         return truth, 0.0
 
     @compiled
