@@ -13,6 +13,7 @@ from seqbayes.inference.problem import Series, StaticProblem
 from seqbayes.inference.refinement import FEWEST_RUNS, Refinement
 from seqbayes.inference.search import Search
 from seqbayes.inference.simulators import Simulators
+from seqbayes.kernels.blas import blas_as_found, blas_for
 from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.model.model import Model
 from seqbayes.montecarlo.arguments import check_count
@@ -67,7 +68,8 @@ def invert(
             if refine:
                 log_likelihood = partial(_log_likelihood, problem, each, show)
                 draws = search.draws(DRAWS).reshape(problem.size, -1)
-                refinements.append(Refinement(log_likelihood, draws, refine, search.rng))
+                with blas_for(problem.size * refine):
+                    refinements.append(Refinement(log_likelihood, draws, refine, search.rng))
     problem.complaint = simulators.complaint or problem.complaint
     return calibration.result(refinements)
 
@@ -90,4 +92,5 @@ def _iterate(calibration: Calibration, series: Series, search: Search, simulator
 
 def _log_likelihood(problem: StaticProblem, series: Series, show: Callable[[int], Any], normal: Matrix) -> Vector:
     show(normal.shape[1])
-    return problem.log_likelihood(normal, series)
+    with blas_as_found():
+        return problem.log_likelihood(normal, series)

@@ -13,6 +13,7 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.inference.chains import sample_by_chains
 from seqbayes.inference.posterior import Posterior
 from seqbayes.inference.problem import StaticProblem
+from seqbayes.kernels.blas import blas_for
 from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.model.model import Model
 from seqbayes.montecarlo.arguments import check_count
@@ -74,8 +75,9 @@ def sample(
         lambda count, rng: rng.standard_normal((problem.joint_size, count)), vectorized(_log_normal)
     )
     thinning = math.ceil(_FEWEST_POINTS / (draws * chains))
+    count = draws * chains * thinning
 
-    with progress_bar(None, progress, "run") as show:
+    with progress_bar(None, progress, "run") as show, blas_for(problem.joint_size * count):
 
         @vectorized
         def log_posterior(normal: Matrix) -> Vector:
@@ -83,7 +85,7 @@ def sample(
             return _log_normal(normal) + problem.joint_log_likelihood(normal)
 
         try:
-            found = tempered_sir(log_posterior, prior, draws * chains * thinning, max_sweeps=max_sweeps, rng=seed)
+            found = tempered_sir(log_posterior, prior, count, max_sweeps=max_sweeps, rng=seed)
         except Unreachable:
             cause = f", as when {problem.complaint}" * bool(problem.complaint)
             raise ModelError(

@@ -10,6 +10,7 @@ from seqbayes.filters.unscented_inversion import UnscentedKalmanInversion
 from seqbayes.inference.answer import Answer, plausible
 from seqbayes.inference.schemes import Langevin, MeanField, Rules, Scheme, Tempering, ensemble_design, sigma_design
 from seqbayes.inference.whitening import Whitening
+from seqbayes.kernels.blas import blas_for
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix
 from seqbayes.kernels.random import Random
 
@@ -68,6 +69,10 @@ class Search:
         return _most(failed) and (self.best is None or not self.searching)
 
     def assimilate(self, residuals: Matrix, failed: Flags | None) -> None:
+        with blas_for(residuals.size + self.normal.size):
+            self._assimilate(residuals, failed)
+
+    def _assimilate(self, residuals: Matrix, failed: Flags | None) -> None:
         scheme, failures = self.scheme, 0 if failed is None else int(failed.sum())
         runs = residuals.shape[1] + (self.history[-1].runs if self.history else 0)
         if _most(failed):  # a restart has gone astray
