@@ -13,7 +13,7 @@ import numpy as np
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.roots import EPSILON, absorb, eliminate, whiten
-from seqbayes.kernels.vectors import fill, wrap
+from seqbayes.kernels.vectors import add_multiple, fill, wrap
 from seqbayes.model.row import Row
 
 _ROUNDING = 64 * EPSILON
@@ -79,8 +79,8 @@ class RauchTungStriebel(Struct):
         size = len(deviation)
         whiten(self.joint, deviation, size)
         for j in range(size):
-            for i in range(size):
-                out[i] += deviation[j] * self.joint[j, size + i]
+            if deviation[j] != 0:
+                add_multiple(out, deviation[j], self.joint[j][size:], 0, size)
 
 
 @compiled

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqbayes.kernels.compiled import Matrix, Vector, compiled, inlined
 from seqbayes.kernels.compiled.lanes import LANES, load, store
-from seqbayes.kernels.vectors import combine
+from seqbayes.kernels.vectors import add_multiple, combine
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -33,8 +33,7 @@ def factorise(covariance: Matrix, root: Matrix) -> bool:
             if not asymmetry * asymmetry <= 1e-12 * variance * covariance[j, j]:
                 return False
         for k in range(i):
-            for j in range(i, size):
-                root[i, j] -= root[k, i] * root[k, j]
+            add_multiple(root[i], -root[k, i], root[k], i, size)
         pivot = root[i, i]
         if pivot > 4 * size * EPSILON * variance:
             scale = 1 / math.sqrt(pivot)
@@ -118,8 +117,7 @@ def whiten(root: Matrix, vector: Vector, size: int) -> float:
         if root[i, i] != 0:
             vector[i] = value = vector[i] / root[i, i]
             square += value * value
-            for j in range(i + 1, size):
-                vector[j] -= value * root[i, j]
+            add_multiple(vector, -value, root[i], i + 1, size)
     return square
 
 
@@ -128,8 +126,7 @@ def solve(root: Matrix, rows: Matrix, width: int) -> None:
     """Overwrite the first `width` columns of `rows` with the X for which `root @ X = rows`."""
     for j in range(len(root) - 1, -1, -1):
         for i in range(j + 1, len(root)):
-            for k in range(width):
-                rows[j, k] -= root[j, i] * rows[i, k]
+            add_multiple(rows[j], -root[j, i], rows[i], 0, width)
         for k in range(width):
             rows[j, k] /= root[j, j]
 

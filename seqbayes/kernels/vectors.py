@@ -64,10 +64,10 @@ def combine(weights: Vector, rows: Matrix, first: int, last: int, start: int, ou
 
     `out` may be one of the rows.
     """
-    end = rows.shape[1]
-    if end >= LANES:
-        end = _combine_lanes(weights, rows, first, last, start, out)
-    for i in range(start, end):
+    if rows.shape[1] >= LANES:
+        _combine_lanes(weights, rows, first, last, start, out)
+        return
+    for i in range(start, rows.shape[1]):
         result = 0.0
         for k in range(first, last):
             result += weights[k] * rows[k, i]
@@ -75,9 +75,12 @@ def combine(weights: Vector, rows: Matrix, first: int, last: int, start: int, ou
 
 
 @simd
-def _combine_lanes(weights: Vector, rows: Matrix, first: int, last: int, start: int, out: Vector) -> int:
-    """From the right, as far as whole lanes reach; returns where that is. Kept apart so that `combine` inlines."""
-    end = rows.shape[1]
+def _combine_lanes(weights: Vector, rows: Matrix, first: int, last: int, start: int, out: Vector) -> None:
+    """From the right; the leftmost lanes may overlap the next. Kept apart so that `combine` inlines."""
+    end, leftmost = rows.shape[1], zeros()
+    ragged = start < end % LANES
+    for k in range(first, last if ragged else first):  # before `out` overwrites what they read
+        leftmost = leftmost + weights[k] * load(rows[k], 0)
     while end >= 3 * LANES and end > start + 2 * LANES:  # three sums at once, as each must wait for its last term
         end -= 3 * LANES
         left = middle = right = zeros()
@@ -95,7 +98,18 @@ def _combine_lanes(weights: Vector, rows: Matrix, first: int, last: int, start: 
         for k in range(first, last):
             sums = sums + weights[k] * load(rows[k], end)
         store(out, end, sums)
-    return end
+    if ragged:
+        store(out, 0, leftmost)
+
+
+@inlined
+def add_multiple(out: Vector, scale: float, values: Vector, start: int, end: int) -> None:
+    """Over this stretch of both, which may be too short to repay a call."""
+    while start + LANES <= end:
+        store(out, start, load(out, start) + scale * load(values, start))
+        start += LANES
+    for i in range(start, end):
+        out[i] += scale * values[i]
 
 
 @simd_sum

@@ -13,7 +13,7 @@ from seqbayes.kernels.compiled.arrays import Flags, IndexTable, Indices, Matrice
 from seqbayes.kernels.compiled.foreign import call_native, call_ufunc, interpreted, ufunc_loop
 from seqbayes.kernels.compiled.functions import compiled, inlined, simd, simd_sum
 from seqbayes.kernels.compiled.memory import duplicate, flat, pack, packed_length, unpack
-from seqbayes.kernels.compiled.structs import Struct, compiled_for_structs
+from seqbayes.kernels.compiled.structs import Struct, compiled_for_structs, specialised
 
 __all__ = [
     "Flags",
@@ -36,6 +36,7 @@ __all__ = [
     "packed_length",
     "simd",
     "simd_sum",
+    "specialised",
     "ufunc_loop",
     "unpack",
 ]

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from numba import extending, types
+from llvmlite import ir
+from numba import extending, typeof, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 
@@ -64,7 +65,13 @@ def compiled_for_structs(function: F) -> F:
     def call(first: Any, *arguments: Any) -> Any:
         return (machine_code if isinstance(first, Struct) else function)(first, *arguments)
 
+    vars(call)["machine_code"] = machine_code
     return typing.cast(F, call)
+
+
+def specialised(function: F, *examples: Any) -> F:
+    """A compiled function's code for arguments of these types. It checks none, which halves the cost of a call."""
+    return getattr(function, "machine_code", function).compile(tuple(map(typeof, examples)))
 
 
 # How Python sees a struct: word 0 points back to the object, and each field takes one more.
@@ -179,10 +186,23 @@ def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: st
 
 @extending.unbox(_StructType)
 def _unbox(_: Any, struct: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(struct, "_address")
+    address = c.pyapi.object_getattr(struct, _interned(c, "_address"))
     value = c.pyapi.long_as_longlong(address)
     c.pyapi.decref(address)
     return extending.NativeValue(value)
+
+
+def _interned(c: Any, text: str) -> Any:
+    """Made on first use and kept: a new string for each lookup would take longer than a small filter's step."""
+    builder, module, name = c.builder, c.builder.module, f"interned.{text}"
+    if (kept := module.globals.get(name)) is None:
+        kept = cgutils.add_global_variable(module, c.pyapi.pyobj, name)
+        kept.linkage, kept.initializer = "internal", c.pyapi.pyobj(None)
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(kept))):
+        kind = ir.FunctionType(c.pyapi.pyobj, [c.pyapi.cstring])
+        intern = cgutils.get_or_insert_function(module, kind, "PyUnicode_InternFromString")
+        builder.store(builder.call(intern, [c.context.insert_const_string(module, text)]), kept)
+    return builder.load(kept)
 
 
 @extending.box(_StructType)
