@@ -10,9 +10,12 @@ from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import assign, fill
 from seqbayes.model.row import DEPARTURE
 from seqbayes.model.space import Space
+from seqbayes.model.switches import switches_of
 from seqbayes.tracing.function import NO_RNG, Function, Probe
 
 NO_DIFFUSION = Function.constant("no diffusion", [])
+_HALVINGS = 30  # of a step, in the search for a switch
+_SURVEYED = 16  # switches in an interval
 
 
 class Field(Struct):
@@ -30,6 +33,7 @@ class Field(Struct):
     bounded: Indices
     usual_sizes: Vector  # of each state, by its prior
     usual_rates: Vector  # of a state that starts at zero
+    resting: Indices  # such states as have no rate until a switch
     anywhere: bool  # whether the result is the same from any point, so that `points` can keep a typical one
     row: Vector
     points: Matrix  # unknowns × the block's points
@@ -41,6 +45,9 @@ class Field(Struct):
     entries: IndexTable  # (i, j) of J, group by group
     groups: Indices  # where each starts, and the last ends
     spreading: Matrix
+    switches: Function
+    branches: Matrix  # their values at a step's start, and later
+    later_branches: Matrix
     no_rng: Random
 
     def __init__(self, rates: Function, diffusion: Function, space: Space, probe: Probe, width: int) -> None:
@@ -49,9 +56,12 @@ class Field(Struct):
         self.size = states + states**2 * bool(diffusion.size)
         self.bounded = np.flatnonzero(np.isfinite(space.lower[:states]) | np.isfinite(space.upper[:states]))
         self.usual_sizes, self.usual_rates = abs(probe.points[:states]).max(axis=1), np.zeros(states)
+        self.resting = np.empty(0, int)
         self.row, self.points = probe.row.copy(), probe.points[:, :1].repeat(width, axis=1)
         self.ahead, self.behind, self.centres, self.aboves, self.belows = np.zeros((5, states, width))
         self.spreading = np.zeros((diffusion.size, width))
+        self.switches = switches_of(rates)
+        self.branches, self.later_branches = np.zeros((2, self.switches.size, width))
         groups = _entries_by_group(rates.unknowns_read()) if diffusion.size else []
         self.entries = np.array([entry for group in groups for entry in group]).reshape(-1, 2)
         self.groups = np.cumsum([0, *map(len, groups)])
@@ -72,6 +82,54 @@ class Field(Struct):
         for i in self.bounded:
             for p in range(values.shape[1]):
                 values[i, p] = min(max(values[i, p], self.space.lower[i]), self.space.upper[i])
+
+    @compiled
+    def survey(self, time: float, interval: float) -> None:
+        """Give resting states a scale from the rates at the switches, or rounding in a dose's onset would count."""
+        if not (self.switches.size and len(self.resting)):
+            return
+        for i in self.resting:
+            self.usual_rates[i] = 0.0
+        done = 0.0
+        for _ in range(_SURVEYED):
+            done += self.until_switch(time + done, interval - done)
+            self.row[DEPARTURE] = time + done
+            self.rates.evaluate(self.points, self.row, self.no_rng, self.ahead)
+            for i in self.resting:
+                for rate in self.ahead[i]:
+                    if self.usual_rates[i] < abs(rate) < np.inf:
+                        self.usual_rates[i] = abs(rate)
+            if done >= interval:
+                break
+        fastest = 0.0
+        for i in self.resting:
+            fastest = max(fastest, self.usual_rates[i])
+        for i in self.resting:  # those downstream are not fed yet
+            self.usual_rates[i] = self.usual_rates[i] or fastest
+
+    @compiled
+    def until_switch(self, time: float, step: float) -> float:
+        """The step, cut to end just past the first switch: its error shows one jump, but not two that cancel."""
+        if not self.switches.size:
+            return step
+        self.row[DEPARTURE] = time
+        self.switches.evaluate(self.points, self.row, self.no_rng, self.branches)
+        if not self.has_switched(time + step):
+            return step
+        before, after = 0.0, step
+        for _ in range(_HALVINGS):
+            middle = (before + after) / 2
+            before, after = (before, middle) if self.has_switched(time + middle) else (middle, after)
+        return after
+
+    @compiled
+    def has_switched(self, time: float) -> bool:
+        self.row[DEPARTURE] = time
+        self.switches.evaluate(self.points, self.row, self.no_rng, self.later_branches)
+        early, late, switched = flat(self.branches), flat(self.later_branches), False
+        for k in range(len(early)):
+            switched |= abs(late[k] - early[k]) > 0
+        return switched
 
     @compiled
     def slope(self, time: float, values: Matrix, out: Matrix) -> None:

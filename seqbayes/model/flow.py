@@ -161,6 +161,7 @@ class Flow:
         with contextlib.suppress(ModelError):  # a real point will say so, if it fails too
             rates = np.nan_to_num(abs(self.rates(*probe)), posinf=0).max(axis=1)
             field.usual_rates = np.where(field.usual_sizes > 0, 0, rates)
+            field.resting = np.flatnonzero(field.usual_sizes + rates == 0)
         return Stepper(field, None if diffuses else self.ode.max_step, rough)
 
     def _bind_diffusion(self) -> Function:

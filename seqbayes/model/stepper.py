@@ -90,6 +90,7 @@ class Stepper(Struct):
             if self.max_step:
                 self.step_evenly(row[DEPARTURE], row[INTERVAL])
             else:
+                field.survey(row[DEPARTURE], row[INTERVAL])
                 self.step_adaptively(row[DEPARTURE], row[INTERVAL])
             for i in range(len(out)):
                 for p in range(min(width, count - start)):
@@ -111,6 +112,8 @@ class Stepper(Struct):
         while done < interval and self.left:
             last = 1.01 * step >= interval - done
             step = interval - done if last else step
+            smooth = max(self.field.until_switch(time + done, step), shortest)
+            step, last = min(step, smooth), last and smooth >= step
             self.attempt(time + done, step)
             worst = self.judge(step, self.lenient and done == 0)
             if worst > 1 and step <= shortest:

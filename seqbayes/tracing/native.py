@@ -44,7 +44,8 @@ class Native(Struct):
         parts = [np.asarray(part) for part in (example if isinstance(example, tuple) else [example])]
         starts = np.cumsum([0] + [part.size for part in parts]).tolist()
         positions = [start + np.arange(p.size).reshape(p.shape) for start, p in zip(starts, parts, strict=False)]
-        self.results = layout.flatten(tuple(positions) if isinstance(example, tuple) else positions[0])
+        gather = getattr(example, "_make", tuple)  # a named tuple keeps its names
+        self.results = layout.flatten(gather(positions) if isinstance(example, tuple) else positions[0])
         self.arguments, self.returned = np.array(values), np.empty(starts[-1])
         self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
 
