@@ -14,7 +14,7 @@ def main():
     # These need NumPy, which only the benchmarks' own environment is sure to have.
     import report
     from cases import CASES
-    from measure import measure_at_best
+    from measure import race
 
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"cases: {', '.join(CASES)}")
     parser.add_argument("cases", nargs="*", metavar="case", help="a name or its start; by default, all")
@@ -27,7 +27,7 @@ def main():
     faults = []
     for name, case in CASES.items():
         if name.startswith(prefixes):
-            results = {contender: measure_at_best(name, contender) for contender in case.contenders}
+            results = race(name)
             verdicts = case.check(results)
             print(report.rows(name, case, results, verdicts), flush=True)
             faults += report.faults(name, results, verdicts)

@@ -199,7 +199,7 @@ def statsmodels(problem, smooth=False):
 
 def case(problem, rows, ratio, contenders, **settings):
     per = (rows * settings.get("series", 1), "row")
-    return Case(partial(problem, rows, **settings), contenders, to_rounding, ratio, per=per)
+    return Case(partial(problem, rows, **settings), contenders, to_rounding, ratio, per=per, runs=8)
 
 
 JAX_PEERS = {"kalman-py, JAX": kalman_py_jax, "dynamax": dynamax, "smcx": smcx}

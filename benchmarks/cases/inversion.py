@@ -107,7 +107,7 @@ def case(ratio, runs, large=False, **sizes):
 
 CASES = {
     "inversion-large": case(unknowns=100_000, data=2000, members=200, ratio=2, runs=8, large=True),
-    "inversion-small": case(unknowns=20, data=50, members=100, ratio=5, runs=100),
+    "inversion-small": case(unknowns=20, data=50, members=100, ratio=5, runs=30),
     "inversion-memory": Case(
         partial(Differences, unknowns=100_000, data=2000, members=200),
         {"seqbayes": seqbayes_to_the_end},

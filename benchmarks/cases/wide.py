@@ -51,7 +51,7 @@ CASES = {
     "wide-100k-series": dense(10, 2, 1, series=100_000),
     "wide-smooth-4-states": dense(20_000, 4, 2, "smooth", missing=0.5),
     "wide-smooth-40-states": dense(1000, 40, 10, "smooth", missing=0.5),
-    "wide-100-rows": Case(partial(Radar, 100), {"seqbayes": gaussian.seqbayes}, seconds=0.002, runs=200),
+    "wide-100-rows": Case(partial(Radar, 100), {"seqbayes": gaussian.seqbayes}, seconds=0.002, runs=20),
     "wide-csv": Case(
         partial(csv_file, 1_000_000),
         {"seqbayes": open_observations, "pandas": read_csv},

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqbayes.filters.report import Report
+from seqbayes.kernels.compiled import specialised
 from seqbayes.model.declarations import Sensor
 from seqbayes.model.schema import Column
 from seqbayes.streams.columns import impossible
@@ -24,7 +25,6 @@ Result = dict[str, Any]
 
 _EXACT = 2**53  # whole numbers below it are floats too
 _NANOSECOND_YEARS = range(1678, 2262)
-_filter_quietly = np.errstate(all="ignore")(filter_rows)
 
 
 class SingleRow:
@@ -92,7 +92,10 @@ class SingleRow:
         runner, track, table, out = self.runner, series.track, self.table, self.out
         belief, clock, rng, spare_rng = track.belief, track.clock, track.rng, track.spare_rng
         if self.backup is None:
-            runner.spare, self.backup = copy.deepcopy(belief), copy.deepcopy((belief, clock))
+            runner.spare, backup = copy.deepcopy(belief), copy.deepcopy((belief, clock))
+            examples = runner.steps, belief, belief, rng, rng, clock, runner.model, table, FIRST, out
+            self.filter_quietly = np.errstate(all="ignore")(specialised(filter_rows, *examples))
+            self.back_up, self.backup = specialised(back_up, belief, belief, clock, clock), backup
         if self.kind != "numbers" and clock.kind == CALENDAR:
             table.months = table.timeline.at(table.ticks).months
         if lateness is not None:
@@ -100,9 +103,9 @@ class SingleRow:
                 series.settle(runner, table, out, lateness)
         draws = [(each, each.snapshot()) for each in {rng, spare_rng}] if runner.method.random else ()
         (spare_belief, spare_clock), recent, fresh = self.backup, len(series.recent), series.fresh
-        back_up(belief, spare_belief, clock, spare_clock)
+        self.back_up(belief, spare_belief, clock, spare_clock)
         try:
-            track.belief = _filter_quietly(
+            track.belief = self.filter_quietly(
                 runner.steps, belief, runner.spare, rng, spare_rng, clock, runner.model, table, FIRST, out
             )
             if lateness is not None:
