@@ -71,7 +71,8 @@ def compiled_for_structs(function: F) -> F:
 
 def specialised(function: F, *examples: Any) -> F:
     """A compiled function's code for arguments of these types. It checks none, which halves the cost of a call."""
-    return getattr(function, "machine_code", function).compile(tuple(map(typeof, examples)))
+    entry: Any = getattr(function, "machine_code", function)
+    return entry.compile(tuple(map(typeof, examples)))
 
 
 # How Python sees a struct: word 0 points back to the object, and each field takes one more.
