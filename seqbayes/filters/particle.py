@@ -25,7 +25,7 @@ from seqbayes.kernels.compiled import (
 )
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import SCHEMES
-from seqbayes.kernels.vectors import EXP, Ufunc, assign
+from seqbayes.kernels.vectors import assign
 from seqbayes.kernels.weights import effective_size, normalise
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
@@ -89,13 +89,12 @@ class ParticleSteps(Struct):
     moved_row: int  # the rows in which `earlier`, and the sensors' values, were last set
     forecast_row: int
     ancestry: float  # after a rescue, the effective number of ancestors
-    exp: Ufunc
 
     def __init__(self, method: ParticleFilter, model: BoundModel) -> None:
         count = method.particles
         self.transition = Sampler(model.transition, model.space, count)
         self.sensors = tuple(Sampler(sensor, model.space, count) for sensor in model.sensors)
-        self.model, self.resampler, self.exp = model, Resampler(method, model), EXP
+        self.model, self.resampler = model, Resampler(method, model)
         self.gated = any(sensor.gates.size for sensor in model.sensors)
         self.rescues, self.looks_ahead = method.proposal == "auto", method.proposal == "auxiliary"
         self.earlier = np.empty((model.size, count))
@@ -150,7 +149,7 @@ class ParticleSteps(Struct):
                 sensor.add_log_density(y, belief.log_weights)
 
         assign(self.earlier_weights, belief.weights)
-        log_likelihood = normalise(belief.log_weights, belief.weights, self.exp)
+        log_likelihood = normalise(belief.log_weights, belief.weights)
         if self.rescues and (log_likelihood == -np.inf or _kept(self.earlier_weights, belief.weights) < KEPT):
             log_likelihood = self.rescue(belief, y, log_likelihood, rng)
         if log_likelihood == -np.inf:
@@ -179,7 +178,7 @@ class ParticleSteps(Struct):
 
     @compiled
     def reweigh(self, belief: Particles) -> None:
-        if normalise(belief.log_weights, belief.weights, self.exp) == -np.inf:
+        if normalise(belief.log_weights, belief.weights) == -np.inf:
             self.transition.give_up()
         belief.ess = effective_size(belief.weights)
 
@@ -214,7 +213,7 @@ class ParticleSteps(Struct):
                 sample = rescue.from_kernels(belief.points, earlier, 1.0) or sample
         belief.points[:], belief.log_weights[:] = sample.points, sample.log_weights
         belief.parents[:] = belief.parents[sample.ancestors]
-        return normalise(belief.log_weights, belief.weights, self.exp)
+        return normalise(belief.log_weights, belief.weights)
 
     @interpreted
     def refuse_impossible(self) -> None:

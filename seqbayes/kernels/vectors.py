@@ -7,34 +7,12 @@ import numpy as np
 
 from seqbayes.kernels.compiled import (
     Matrix,
-    Struct,
     Vector,
-    call_ufunc,
     inlined,
     simd,
     simd_sum,
-    ufunc_loop,
 )
 from seqbayes.kernels.compiled.lanes import LANES, load, store, zeros
-
-
-class Ufunc(Struct):
-    """One of NumPy's SIMD functions of one argument, for compiled code, whose own are scalar."""
-
-    loop: int
-    data: int
-
-    def __init__(self, ufunc: np.ufunc) -> None:
-        addresses = ufunc_loop(ufunc)
-        assert addresses is not None
-        self.loop, self.data = addresses
-
-    @inlined
-    def apply(self, values: Vector, out: Vector) -> None:
-        call_ufunc(self.loop, self.data, (values, out), len(out))
-
-
-EXP, LOG = Ufunc(np.exp), Ufunc(np.log)
 
 
 @inlined

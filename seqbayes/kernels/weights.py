@@ -6,11 +6,8 @@ import numpy as np
 from scipy import optimize
 
 from seqbayes.kernels.compiled import Vector, compiled, simd
-from seqbayes.kernels.vectors import EXP, Ufunc, dot, fill, total
-
-# Relative to the largest weight. Anything less adds nothing to a sum, and is slow to exponentiate.
-_NEGLIGIBLE = -700.0
-_BLOCK = 1024  # of weights, which stays in the fastest cache from one pass to the next
+from seqbayes.kernels.elementary import LARGEST_EXPONENT, exp_of_ordinary
+from seqbayes.kernels.vectors import dot, fill, total
 
 
 @simd
@@ -29,21 +26,20 @@ def _largest(values: Vector, scratch: Vector) -> float:
 
 
 @simd
-def normalise(log_weights: Vector, weights: Vector, exp: Ufunc) -> float:
+def normalise(log_weights: Vector, weights: Vector) -> float:
     """Make the weights sum to one, in both forms, and return the log of what they summed to."""
-    peak, summed = _largest(log_weights, weights), 0.0
+    peak = _largest(log_weights, weights)
     if peak == -np.inf:
         fill(weights, 0.0)
         return peak
-    for start in range(0, len(weights), _BLOCK):
-        block, logs = weights[start : start + _BLOCK], log_weights[start:]
-        for i in range(len(block)):
-            block[i] = logs[i] - peak if logs[i] - peak > _NEGLIGIBLE else _NEGLIGIBLE
-        exp.apply(block, block)
-        summed += total(block)
+    for i in range(len(weights)):
+        shortfall = log_weights[i] - peak
+        weight = exp_of_ordinary(max(shortfall, -LARGEST_EXPONENT))
+        weights[i] = weight if shortfall > -LARGEST_EXPONENT else 0.0  # anything less adds nothing to a sum
+    summed = total(weights)
     scale, log_total = 1 / summed, peak + math.log(summed)
     for i in range(len(weights)):
-        weights[i] = weights[i] * scale if log_weights[i] - peak > _NEGLIGIBLE else 0.0
+        weights[i] *= scale
         log_weights[i] -= log_total
     return log_total
 
@@ -51,7 +47,7 @@ def normalise(log_weights: Vector, weights: Vector, exp: Ufunc) -> float:
 def normalised(log_weights: Vector) -> tuple[Vector, float]:
     """Weights that sum to one (all zero if none is positive), and the log of what they summed to."""
     weights = np.zeros(len(log_weights))
-    return weights, normalise(np.array(log_weights, float), weights, EXP)
+    return weights, normalise(np.array(log_weights, float), weights)
 
 
 @compiled

@@ -17,16 +17,16 @@ from seqbayes.kernels.compiled import (
     simd,
     simd_sum,
 )
+from seqbayes.kernels.elementary import TINY
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import absorb, factorise
-from seqbayes.kernels.vectors import LOG, Ufunc, assign, dot, fill
+from seqbayes.kernels.vectors import assign, dot, fill
 from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL, NEGATIVE_BINOMIAL, OWN_LIKELIHOOD, POISSON, STUDENT_T
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
 from seqbayes.model.space import Space
 from seqbayes.tracing.function import TRACED, Function
 
-TINY = float(np.finfo(float).tiny)
 HUGE = float(np.finfo(float).max)
 
 
@@ -50,10 +50,9 @@ class Conditional(Struct):
     factorised: int  # the version of a shared covariance that `root` belongs to
     rows: Matrix
     present: Indices
-    log: Ufunc
 
     def __init__(self, part: Part, space: Space, count: int) -> None:
-        self.part, self.space, self.count, self.log = part, space, count, LOG
+        self.part, self.space, self.count = part, space, count
         self.values = np.empty((part.function.size, count))
         self.spreads, self.dfs = (
             f.value if f.shared else np.empty((f.size, count)) for f in (part.spread, part.df)
@@ -156,7 +155,8 @@ class Conditional(Struct):
         """Make `values` what a Kalman update works on: means, or a log-normal sensor's logarithms."""
         if self.part.family == LOG_NORMAL and self.part.is_sensor:
             for j in range(self.part.size):
-                self.log.apply(self.values[j], self.values[j])
+                for p in range(self.count):
+                    self.values[j, p] = math.log(self.values[j, p])
         else:
             self.centre_on_means()
 

@@ -7,6 +7,7 @@ from scipy import special
 
 from seqbayes.errors import ModelError
 from seqbayes.kernels.compiled import Indices, Matrix, Vector, compiled, flat, interpreted, simd
+from seqbayes.kernels.elementary import TINY, log_of_ordinary
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import whiten
 from seqbayes.kernels.vectors import assign, wrap
@@ -17,7 +18,6 @@ from seqbayes.model.row import Row
 from seqbayes.model.space import Space
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-_BLOCK = 1024
 
 
 class Sampler(Conditional):
@@ -30,7 +30,7 @@ class Sampler(Conditional):
     def __init__(self, part: Part, space: Space, count: int) -> None:
         super().__init__(part, space, count)
         self.shocks = np.empty((part.size, count))  # a sensor's stays untouched, and so takes no memory
-        self.block, self.selected = np.empty(max(part.size, _BLOCK)), np.empty_like(self.root)
+        self.block, self.selected = np.empty(part.size), np.empty_like(self.root)
 
     @property
     def has_shocks(self) -> bool:
@@ -146,13 +146,9 @@ class Sampler(Conditional):
             for p in range(self.count):
                 total[p] -= 0.5 * (wrap(y - values[p], period) * precision) ** 2 + constant
             return
-        for start in range(0, self.count, _BLOCK):
-            sds, means, sums = spreads[start : start + _BLOCK], values[start:], total[start:]
-            log_sds = self.block[: len(sds)]
-            self.log.apply(sds, log_sds)
-            for p in range(len(sds)):
-                cost = 0.5 * (wrap(y - means[p], period) / sds[p]) ** 2 + log_sds[p] + LOG_ROOT_TWO_PI
-                sums[p] -= cost if sds[p] > 0 else np.inf
+        for p in range(self.count):
+            cost = 0.5 * (wrap(y - values[p], period) / spreads[p]) ** 2 + log_of_ordinary(spreads[p])
+            total[p] -= cost + LOG_ROOT_TWO_PI if spreads[p] >= TINY else np.inf
 
     @compiled
     def add_correlated(self, y: Vector, count: int, total: Vector) -> None:

@@ -257,6 +257,7 @@ def _product(a: Any, b: Any) -> Any:
 _REWRITES: dict[Any, Callable[..., Any]] = {
     np.add: lambda a, b: _number(b) if _is(a, 0) else _number(a) if _is(b, 0) else None,
     np.multiply: _product,
+    np.divide: lambda a, b: _number(a) * (1 / b) if type(b) is float and b in (2, -2, 4) else None,  # exactly
     np.power: lambda a, b: _number(a) * a if _is(b, 2) else _number(a) if _is(b, 1) else None,
     np.square: lambda a: a * a,
     np.positive: lambda a: a,

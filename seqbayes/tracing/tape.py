@@ -1,7 +1,7 @@
 """A traced function as a list of instructions, and the one compiled kernel that plays any such list.
 
 An instruction acts on a whole block of points, so that choosing it costs little and its loop vectorises.
-Anything beyond arithmetic calls NumPy's or SciPy's own loop, and so means exactly what it means in Python.
+Anything beyond arithmetic and the commonest functions calls NumPy's or SciPy's own loop.
 """
 
 import math
@@ -20,14 +20,16 @@ from seqbayes.kernels.compiled import (
     simd,
     ufunc_loop,
 )
+from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each
 from seqbayes.tracing.analysis import needed, varies
 from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol
 
 _OWN = (
-    np.multiply, np.add, np.subtract, np.divide, np.negative, np.sqrt, np.hypot,
+    np.multiply, np.add, np.subtract, np.divide, np.negative, np.sqrt, np.hypot, np.exp, np.log, np.arctan2,
     np.less, np.less_equal, np.equal, np.not_equal, WHERE,
 )  # fmt: skip
-MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(len(_OWN))
+MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, EXP, LOG, ARCTAN2 = range(10)
+LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(10, len(_OWN))
 COMBINE = UFUNC = len(_OWN)  # for a ufunc, plus its number of operands
 _OPCODES = {operation: opcode for opcode, operation in enumerate(_OWN)}
 
@@ -157,7 +159,13 @@ def _execute(tape: Tape, code: IndexTable, size: int) -> None:
             for p in range(size):
                 out[p] = math.sqrt(a[p])
         elif opcode == HYPOT:
-            _hypot(a, b, out, size)
+            hypot_each(a, b, out, size)
+        elif opcode == EXP:
+            exp_each(a, out, size)
+        elif opcode == LOG:
+            log_each(a, out, size)
+        elif opcode == ARCTAN2:
+            arctan2_each(a, b, out, size)
         elif opcode <= UNEQUAL:
             below, same = opcode <= AT_MOST, opcode != LESS
             for p in range(size):
@@ -191,15 +199,3 @@ def _combine(weights: Vector, terms: Indices, registers: Matrix, out: Vector, si
         a, first = registers[terms[k]], weights[k]
         for p in range(size):
             out[p] += first * a[p]
-
-
-@simd
-def _hypot(a: Vector, b: Vector, out: Vector, size: int) -> None:
-    """Pythagoras as it stands is ten times faster than `hypot`, and as good unless a square overflows."""
-    extreme = False
-    for p in range(size):
-        out[p] = math.sqrt(a[p] * a[p] + b[p] * b[p])
-        extreme |= not ((out[p] > 1e-150) & (out[p] < 1e150))
-    if extreme:
-        for p in range(size):
-            out[p] = math.hypot(a[p], b[p])
