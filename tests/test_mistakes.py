@@ -154,3 +154,8 @@ def test_a_function_that_raises_shows_its_own_line_and_the_row(method, see):
 def test_a_state_that_overflows_is_an_error_and_not_nan(method):
     with pytest.raises(sb.ModelError, match="transition"):
         sb.run(walk(lambda x: 1e100 * x), rows([1, *[nan] * 5]), method, rng=0)
+
+
+def test_arithmetic_on_a_number_in_quotes_names_the_text():
+    with pytest.raises(sb.ModelError, match=r"the data give it '2\.5', which is no number"):
+        sb.run(walk(see=lambda x, u: x + u), rows([1.0, 2.0], u=["2.5", "3"]), sb.UnscentedKalmanFilter())
