@@ -52,8 +52,8 @@ def test_the_chains_match_quadrature_and_arviz_agrees_about_them(method, tmp_pat
         assert abs(summary[f"{name}_sd"] / sd - 1) < error
     draws = found.posterior.to_dataset()
     assert draws.rho.dims == ("chain", "draw")
-    assert arviz.ess(draws).to_array().min() == pytest.approx(summary.ess.item(), rel=0.1)
-    assert arviz.rhat(draws).to_array().max() == pytest.approx(summary.r_hat.item(), abs=0.01)
+    assert arviz.ess(draws).to_dataarray().min() == pytest.approx(summary.ess.item(), rel=0.1)
+    assert arviz.rhat(draws).to_dataarray().max() == pytest.approx(summary.r_hat.item(), abs=0.01)
     assert json.loads(found.attrs["settings"]).get("proposal") != "auto"  # whose estimate is not exactly unbiased
     found.to_netcdf(tmp_path / "posterior.nc")
 

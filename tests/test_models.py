@@ -73,7 +73,7 @@ def test_constant_velocity_spreads_as_integrated_white_noise():
 def test_a_coordinated_turn_follows_its_circle_or_goes_straight(rate, end):
     start = {"east": 0, "north": 0, "v_east": 2, "v_north": 0, "turn_rate": rate}
     truth, _ = sb.simulate(models.coordinated_turn(agility=0, turn_agility=0, start=start), [0, 1, 5 * np.pi])
-    np.testing.assert_allclose(truth[["east", "north", "v_east", "v_north"]].to_array()[:, -1], end, atol=1e-12)
+    np.testing.assert_allclose(truth[["east", "north", "v_east", "v_north"]].to_dataarray()[:, -1], end, atol=1e-12)
 
 
 def test_stochastic_volatility_gives_the_known_likelihood_for_oil():
@@ -92,7 +92,7 @@ def test_the_lorenz_models_follow_their_equations():
 
     truth, _ = sb.simulate(models.lorenz63(start={"x": 1, "y": 2, "z": 20}), [0, 0.25])
     expected = integrate.solve_ivp(convection, (0, 0.25), [1, 2, 20], rtol=1e-10).y[:, -1]
-    np.testing.assert_allclose(truth.to_array()[:, -1], expected, rtol=1e-4)
+    np.testing.assert_allclose(truth.to_dataarray()[:, -1], expected, rtol=1e-4)
     truth, data = sb.simulate(models.lorenz96(sites=6, start={"x": np.arange(6.0)}), [0, 0.25])
     expected = integrate.solve_ivp(ring, (0, 0.25), np.arange(6.0), rtol=1e-10).y[:, -1]
     np.testing.assert_allclose(truth.x[-1], expected, atol=1e-2)

@@ -187,7 +187,8 @@ class Inversion:
             expected = {dim: sizes[dim] for dim in ("member", *self._observations.variables[name].dims)}
             raise DataError(f"the output {name!r} has shape {values.shape} over {dims}; expected {expected}")
         values = values.transpose([dims.index(dim) for dim in (*list(sizes)[1:], "member")])
-        return values.reshape(self._observations.rows, -1, self._members)
+        # In one order in memory, since the order of a sum decides its last digit.
+        return np.ascontiguousarray(values).reshape(self._observations.rows, -1, self._members)
 
     def _check_labels(self, outputs: Any, sizes: dict[Hashable, int]) -> None:
         """Outputs in another order, or from an earlier iteration, would be mismatched unseen."""

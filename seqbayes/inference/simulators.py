@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqbayes.errors import ModelError, SeqbayesError
+from seqbayes.kernels.blas import blas_as_found
 from seqbayes.kernels.compiled import Matrix, Vector
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
@@ -49,8 +50,9 @@ class Simulators:
             partial(function.call, *a) for a in calls
         ]
         try:
-            for p, run in enumerate(runs):
-                out[:, p] = self._outcome(function, run, (1,) * together)
+            with blas_as_found():
+                for p, run in enumerate(runs):
+                    out[:, p] = self._outcome(function, run, (1,) * together)
         except BaseException:
             for future in futures:
                 future.cancel()

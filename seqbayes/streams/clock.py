@@ -138,8 +138,9 @@ class Clock(Struct):
         month = time.astype("datetime64[M]")
         if month.astype(int) != self.month:  # another calendar than NumPy's
             return evenly
-        month += int((time + 86_400).astype("datetime64[M]") != month)
-        return float(((month + int(step * self.step)) - month.astype("datetime64[s]")).astype(float))
+        month = (time + np.timedelta64(1, "D")).astype("datetime64[M]")  # after a last day, the next month
+        later = month + np.timedelta64(int(step * self.step), "M")
+        return float((later - month.astype("datetime64[s]")).astype(float))
 
     @interpreted
     def let_python_interrupt(self) -> None:
