@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
 from scipy import stats
 
 import seqbayes as sb
@@ -246,3 +247,21 @@ def test_a_cluster_that_loses_a_worker_midway_gives_the_same_numbers_and_warning
             warnings.simplefilter("always")
             sb.run(*with_missing_gain(), KALMAN).compute()
         assert any("count as missing" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("cells", [0, 1, 3], ids=["lone", "one column", "three columns"])
+def test_filtered_blocks_are_written_as_they_come(cells, threads, tmp_path):
+    held, names = [], ("filter", "level", "trend", "covariance", "y_predicted", "log_likelihood", "nis")
+
+    def count_held(key, result, graph, state, worker):
+        blocks = (key[1:] for key in state["cache"] if key[0].startswith(names))
+        held.append(len({tuple(filter(None, sorted(place))) for place in blocks}))
+
+    data = xr.Dataset({"y": (("time", "cell"), np.ones((80, max(cells, 1))))}, {"time": np.arange(80)})
+    data.to_zarr(tmp_path / "in.zarr", consolidated=False, encoding={"y": {"chunks": (2, 1)}})
+    data = sb.open_observations(tmp_path / "in.zarr", chunks={})
+    result = sb.run(STEPPED, data if cells else data.isel(cell=0), KALMAN)
+    with Callback(posttask=count_held), dask.config.set(num_workers=threads):
+        result.to_zarr(tmp_path / "out.zarr", consolidated=False)
+    assert 1 <= max(held) < 15  # of 40 in a column; how many depends on the threads' timing

@@ -81,7 +81,7 @@ def survey(job: Job, block: Block, arrays: list[Any], earlier: Any) -> Any:
 
 
 def filter_block(
-    job: Job, block: Block, arrays: list[Any], used: Any, earlier: bytes | None
+    job: Job, block: Block, arrays: list[Any], used: Any, earlier: bytes | None, turn: None
 ) -> dict[Hashable, Any]:
     """The result's arrays by name, and under `None` the carry.
 
@@ -109,3 +109,7 @@ def filter_block(
     variables = on_grid(fields(runner.model, out, job.keep), observations)
     arrays_by_name = {name: variable.data for name, variable in variables.items()}
     return {**arrays_by_name, None: None if block.last else cloudpickle.dumps(carry)}
+
+
+def carry_of(filtered: dict[Hashable, Any], *_: Any) -> bytes:
+    return filtered[None]

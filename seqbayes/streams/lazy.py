@@ -20,13 +20,13 @@ from seqbayes.filters.protocol import Filter
 from seqbayes.model.model import Model
 from seqbayes.model.schema import Schema
 from seqbayes.streams.arrangement import Arrangement, chunked_names
-from seqbayes.streams.blocks import Block, Job, filter_block, survey
+from seqbayes.streams.blocks import Block, Job, carry_of, filter_block, survey
 from seqbayes.streams.fleet import paces_of
 from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations
-from seqbayes.streams.results import check_names, fields, provenance, what_to_keep, with_coordinates
+from seqbayes.streams.results import Field, check_names, fields, provenance, what_to_keep, with_coordinates
 from seqbayes.streams.runner import Runner, count_points
-from seqbayes.streams.task_graph import Sources
+from seqbayes.streams.task_graph import Sources, add_turn
 from seqbayes.streams.timeline import CONTINUOUS
 
 Chunks = dict[Hashable, tuple[int, ...]]  # along each dimension of the grid
@@ -73,12 +73,10 @@ def run_lazily(
     check_names(iter(examples), [*rows.grid, series])
 
     name = f"filter-{uuid.uuid4().hex}"
-    graph = _graph(name, job, rows, source, chunks)
-    variables: dict[Hashable, xr.Variable] = {}
-    for field in examples:
-        array = _gather(graph, name, field.name, field.values[0], rows, chunks)
-        attrs = {"units": field.units} if field.units else None
-        variables[field.name] = xr.Variable((*rows.order, *field.dims), array, attrs)
+    graph = _graph(name, job, examples, rows, source, chunks)
+    variables: dict[Hashable, xr.Variable] = {
+        field.name: _gather(graph, name, field, rows, chunks) for field in examples
+    }
     return with_coordinates(variables, runner.model, rows, provenance(method, runner.model, seed))
 
 
@@ -150,7 +148,9 @@ def _blocks(rows: Arrangement, source: xr.Dataset, chunks: Chunks) -> Iterator[t
         yield place, Block(frame.isel(part), lazy, pd.unique(rows.codes[times]), times.stop == rows.length)
 
 
-def _graph(name: str, job: Job, rows: Arrangement, source: xr.Dataset, chunks: Chunks) -> dict[Any, Any]:
+def _graph(
+    name: str, job: Job, fields: list[Field], rows: Arrangement, source: xr.Dataset, chunks: Chunks
+) -> dict[Any, Any]:
     arrays = [source.variables[each] for each in chunked_names(job.model, source)]
     blocks = dict(_blocks(rows, source, chunks))
 
@@ -174,21 +174,27 @@ def _graph(name: str, job: Job, rows: Arrangement, source: xr.Dataset, chunks: C
             key = f"survey-{name}", *place
             graph[key] = sources.within(Task(key, survey, *given, used), place)
         used = TaskRef((f"survey-{name}", *column, length - 1)) if surveys else None
-        graph[name, *place] = sources.within(Task((name, *place), filter_block, *given, used, carry), place)
-        if not block.last:
+        turn = add_turn(graph, name, place)
+        graph[name, *place] = sources.within(Task((name, *place), filter_block, *given, used, carry, turn), place)
+        picks = {_pick_key(name, field, place, rows): field.name for field in fields}
+        graph |= {key: Task(key, operator.getitem, TaskRef((name, *place)), field) for key, field in picks.items()}
+        if not block.last:  # it waits for the picks, or a busy scheduler would leave them, and the block, till last
             key = f"carry-{name}", *place
-            graph[key] = Task(key, operator.getitem, TaskRef((name, *place)), None)
+            graph[key] = Task(key, carry_of, TaskRef((name, *place)), *map(TaskRef, picks))
     return graph
 
 
-def _gather(graph: dict[Any, Any], filtered: str, field: str, row: Any, rows: Arrangement, chunks: Chunks) -> Any:
-    """One variable of the result, of which `row` is an example, from all the blocks."""
-    name, axes = f"{field}-{filtered}", [list(chunks).index(dim) for dim in rows.order]
-    picks = {}
-    for place in np.ndindex(*map(len, chunks.values())):
-        key = name, *(place[axis] for axis in axes), *[0] * row.ndim
-        picks[key] = Task(key, operator.getitem, TaskRef((filtered, *place)), field)
-    layers = HighLevelGraph({filtered: graph, name: picks}, {filtered: set(), name: {filtered}})
-    return da.Array(
-        layers, name, (*(chunks[dim] for dim in rows.order), *((size,) for size in row.shape)), row.dtype
-    )
+def _pick_key(name: str, field: Field, place: Place, rows: Arrangement) -> tuple[Any, ...]:
+    """That of one block of one variable of the result."""
+    at = dict(zip(rows.grid, place, strict=True))
+    return f"{field.name}-{name}", *(at[dim] for dim in rows.order), *[0] * len(field.dims)
+
+
+def _gather(graph: dict[Any, Any], name: str, field: Field, rows: Arrangement, chunks: Chunks) -> xr.Variable:
+    """One variable of the result, of which `field` has an example row, from all the blocks."""
+    own, row = f"{field.name}-{name}", field.values[0]
+    keys = (_pick_key(name, field, place, rows) for place in np.ndindex(*map(len, chunks.values())))
+    layers = HighLevelGraph({name: graph, own: {key: graph[key] for key in keys}}, {name: set(), own: {name}})
+    sizes = *(chunks[dim] for dim in rows.order), *((size,) for size in row.shape)
+    attrs = {"units": field.units} if field.units else None
+    return xr.Variable((*rows.order, *field.dims), da.Array(layers, own, sizes, row.dtype), attrs)

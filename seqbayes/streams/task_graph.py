@@ -1,4 +1,4 @@
-"""Reading a chunk inside the task that needs it.
+"""Keeping Dask from running ahead: with the reading of chunks, or with the filter.
 
 Dask runs whatever is ready, so while the filter crept along time, idle threads would read all the later chunks
 into memory. A read that is part of the filter's own task has to wait its turn.
@@ -11,9 +11,26 @@ from typing import Any
 from dask._task_spec import convert_legacy_graph
 from dask.base import collections_to_expr
 from dask.core import toposort
-from dask.task_spec import Alias, GraphNode, Task
+from dask.task_spec import Alias, GraphNode, Task, TaskRef
 
 _SHARED = object()
+
+
+def add_turn(graph: dict[Any, Any], name: str, block: tuple[int, ...]) -> TaskRef:
+    """A task that does nothing, for a block to wait for, so that the block before it is first written and let go.
+
+    `dask.order` follows a plain chain to its end before it turns to any branch, and all the results would be held
+    until then. It sees to the branches first wherever the chain joins a task that has two others behind it.
+    """
+    keys: list[Any] = [(f"{kind}-{name}", *block) for kind in ("left", "right", "turn")]
+    *sources, turn = keys
+    graph |= {key: Task(key, _nothing) for key in sources}
+    graph[turn] = Task(turn, _nothing, *map(TaskRef, sources))
+    return TaskRef(turn)
+
+
+def _nothing(*_: None) -> None:
+    pass
 
 
 class Sources:
