@@ -14,12 +14,17 @@ from seqbayes.streams.reading.frames import LARGEST_EXACT_FLOAT
 # Missing among numbers only: among labels, NA may be Namibia.
 MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
 FLAGS = {"true": True, "false": False}
-NUMBER = r"(?i)[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+NUMBER = r"(?i)[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # A number with something about it: $5, <0.1, (12), 1 234,5, 40 %, 3.2 m/s.
 DRESSED_NUMBER = (
     "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?[^0-9]{0,8}[23]?"
 )
 DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}|[0-9]{1,2}[:/-][0-9]"
+_GLANCE = 100  # rows, which mostly settle a question before a million are searched
+
+
+def all_match(cells: pd.Series, pattern: str) -> bool:
+    return all(part.str.fullmatch(pattern).all() for part in (cells.iloc[:_GLANCE], cells.iloc[_GLANCE:]))
 
 
 def quote_first(cells: pd.Series) -> str:
@@ -35,10 +40,10 @@ def how_to_skip(cells: pd.Series) -> str:
 def decimal_mark(cells: pd.DataFrame, sep: str) -> str:
     """The point or the comma, whichever the table's numbers prove; 1,234 and 1.234 prove neither."""
 
-    def written_with(mark: str) -> tuple[pd.Series | None, bool]:
+    def written_with(mark: str, rows: int | None = None) -> tuple[pd.Series | None, bool]:
         """Some cells in which the mark could as well group thousands, and whether in others it cannot."""
         doubtful = None
-        for _, column in cells.items():
+        for _, column in cells.iloc[:rows].items():
             marked = column[column.str.fullmatch(rf"[+−-]?[0-9.,]*[{mark}][0-9]+(?:[eE][+-]?[0-9]+)?")]
             marked = marked[~marked.str.fullmatch(DATE)]
             if not marked.str.fullmatch(rf"[+−-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+").all():
@@ -47,6 +52,8 @@ def decimal_mark(cells: pd.DataFrame, sep: str) -> str:
                 doubtful = marked
         return doubtful, False
 
+    if written_with(".", _GLANCE)[1]:
+        return "."
     doubtful_points, point_is_proved = written_with(".")
     if point_is_proved:
         return "."
@@ -73,7 +80,7 @@ class Notation:
         if dtype is not None and is_text_type(dtype):
             return cells[cells != ""]
         present = cells[(cells != "") & ~cells.str.lower().isin(MISSING_NUMBER)]
-        if not present.empty and present.str.lower().isin(FLAGS).all():
+        if not present.empty and present.iloc[0].lower() in FLAGS and present.str.lower().isin(FLAGS).all():
             return present.str.lower().map(FLAGS).astype(object)
 
         standard = self._standard(present)
@@ -86,7 +93,7 @@ class Notation:
 
         if dtype is not None:
             return _as_requested(_numbers(standard).reindex(cells.index), dtype)
-        if standard.str.fullmatch(r"[0-9]+").all() and (padded := standard.str.match(r"0[0-9]")).any():
+        if all_match(standard, r"[0-9]+") and (padded := standard.str.match(r"0[0-9]")).any():
             warn(
                 f"{quote_first(present[padded])}, so it is kept as labels. "
                 f"Pass dtype={{{cells.name!r}: str}} to confirm that, "
@@ -139,7 +146,7 @@ def is_missing(cells: pd.Series, marks: Collection[Any], decimal: str) -> pd.Ser
 
 def _numbers(standard: pd.Series) -> pd.Series:
     """Floats, or integers of a type that loses no digit of a long id when gaps join them."""
-    if standard.empty or not standard.str.fullmatch(r"[+-]?[0-9]+").all():
+    if standard.empty or not all_match(standard, r"[+-]?[0-9]+"):
         return standard.astype(float)
     floats = standard.astype(float)
     if floats.abs().max() < LARGEST_EXACT_FLOAT:
