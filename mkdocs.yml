@@ -61,6 +61,7 @@ nav:
   - Look up:
       - docs/pairings.md
       - docs/formats.md
+      - docs/performance.md
       - docs/reference.md
   - Project:
       - benchmarks/README.md

@@ -17,7 +17,11 @@ def python(arguments, cold=False):
     caches = tempfile.TemporaryDirectory()
 
     def prepare(seed):
-        return os.environ | {"NUMBA_CACHE_DIR": f"{caches.name}/{seed if cold else 0}"}
+        # An installed package has its bytecode, so this checkout may write its own.
+        return os.environ | {
+            "NUMBA_CACHE_DIR": f"{caches.name}/{seed if cold else 0}",
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
 
     def call(env):
         process = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
