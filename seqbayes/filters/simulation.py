@@ -7,10 +7,10 @@ import numpy as np
 from seqbayes.filters.protocol import Filter
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled
+from seqbayes.kernels.elementary import TINY
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill, wrap
 from seqbayes.model.bound import BoundModel
-from seqbayes.model.conditional import TINY
 from seqbayes.model.noise import LOG_NORMAL
 from seqbayes.model.row import Row
 from seqbayes.model.sampling import Sampler

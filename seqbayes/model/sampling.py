@@ -24,13 +24,13 @@ class Sampler(Conditional):
     """A `Conditional` for methods that work with draws."""
 
     shocks: Matrix  # the standard draws behind the latest `draw`
-    block: Vector
+    residual: Vector
     selected: Matrix
 
     def __init__(self, part: Part, space: Space, count: int) -> None:
         super().__init__(part, space, count)
         self.shocks = np.empty((part.size, count))  # a sensor's stays untouched, and so takes no memory
-        self.block, self.selected = np.empty(part.size), np.empty_like(self.root)
+        self.residual, self.selected = np.empty(part.size), np.empty_like(self.root)
 
     @property
     def has_shocks(self) -> bool:
@@ -98,7 +98,7 @@ class Sampler(Conditional):
         if part.correlated:
             stride = count if part.spread.shared else 1
             for start in range(0, count, stride):
-                self.factorise_at(start, self.block)
+                self.factorise_at(start, self.residual)
                 for i in range(part.size):
                     for j in range(i, part.size):
                         if self.root[i, j] != 0:
@@ -152,7 +152,7 @@ class Sampler(Conditional):
 
     @compiled
     def add_correlated(self, y: Vector, count: int, total: Vector) -> None:
-        part, residual, constant = self.part, self.block, 0.0
+        part, residual, constant = self.part, self.residual, 0.0
         for p in range(self.count):
             if p == 0 or not part.spread.shared:
                 self.factorise_at(p, total)

@@ -83,7 +83,7 @@ def survey(job: Job, block: Block, arrays: list[Any], earlier: Any) -> Any:
 def filter_block(
     job: Job, block: Block, arrays: list[Any], used: Any, earlier: bytes | None, turn: None
 ) -> dict[Hashable, Any]:
-    """The result's arrays by name, and under `None` the carry.
+    """The result's arrays by name, and under `None` the carry. `turn` is only waited for.
 
     The carry travels as bytes, which nothing can change: Dask runs a task again when it loses a worker.
     """

@@ -149,7 +149,7 @@ def _blocks(rows: Arrangement, source: xr.Dataset, chunks: Chunks) -> Iterator[t
 
 
 def _graph(
-    name: str, job: Job, fields: list[Field], rows: Arrangement, source: xr.Dataset, chunks: Chunks
+    name: str, job: Job, examples: list[Field], rows: Arrangement, source: xr.Dataset, chunks: Chunks
 ) -> dict[Any, Any]:
     arrays = [source.variables[each] for each in chunked_names(job.model, source)]
     blocks = dict(_blocks(rows, source, chunks))
@@ -174,9 +174,9 @@ def _graph(
             key = f"survey-{name}", *place
             graph[key] = sources.within(Task(key, survey, *given, used), place)
         used = TaskRef((f"survey-{name}", *column, length - 1)) if surveys else None
-        turn = add_turn(graph, name, place)
+        turn = add_turn(graph, name, place) if length > 1 else None
         graph[name, *place] = sources.within(Task((name, *place), filter_block, *given, used, carry, turn), place)
-        picks = {_pick_key(name, field, place, rows): field.name for field in fields}
+        picks = {_pick_key(name, field, place, rows): field.name for field in examples}
         graph |= {key: Task(key, operator.getitem, TaskRef((name, *place)), field) for key, field in picks.items()}
         if not block.last:  # it waits for the picks, or a busy scheduler would leave them, and the block, till last
             key = f"carry-{name}", *place

@@ -204,9 +204,9 @@ class Function(Struct):
             advice = "; an unknown is a float, so index with int(...)" * ("valid indices" in str(error))
             if self.route == VECTORIZED and isinstance(error, ValueError):
                 advice = f"; it is vectorized, so each unknown has a last axis of {count} points"
-            texts = [each.in_row(row) for each in self.arguments if each.labels and not each.shape]
+            texts = [each for each in self.arguments if each.labels and not each.shape]
             if texts and isinstance(error, TypeError):
-                advice = f"; the data give it {str(texts[0])!r}, which is no number"
+                advice = f"; the data give it {str(texts[0].in_row(row))!r}, which is no number"
             raise ModelError(f"{self.label} raised {type(error).__name__}: {error}{advice}") from error
 
     def _values(self, points: Matrix, row: Vector, rng: Random, count: int) -> Matrix:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError, warn
-from seqbayes.streams.reading.cells import how_to_skip, quote_first
+from seqbayes.streams.reading.cells import all_match, how_to_skip, quote_first
 
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})(?!\d),?"
 _STANDARD = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9:.]+)?"
@@ -118,13 +118,13 @@ def _from_calendar_parts(parts: pd.DataFrame) -> pd.Series:
 
 
 def _from_text(text: pd.Series, dayfirst: bool | None) -> pd.Series:
-    if text.str.fullmatch(_STANDARD).all() and (times := _parse(text, "ISO8601")).notna().all():
+    if all_match(text, _STANDARD) and (times := _parse(text, "ISO8601")).notna().all():
         return times  # nothing to respell
-    if text.str.fullmatch(r"[+-]?[0-9]+(?:\.[0-9]*)?").all():
+    if all_match(text, r"[+-]?[0-9]+(?:\.[0-9]*)?"):
         return _from_numbers(pd.to_numeric(text.astype(object)))
 
     spelled = _standard_clock(_year_first(text, dayfirst))
-    if spelled.str.fullmatch(_QUARTER).all():
+    if all_match(spelled, _QUARTER):
         spelled = spelled.str.replace(_QUARTER, lambda date: f"{date[1]}-{3 * int(date[2]) - 2}", regex=True)
     # Anything short of a full year would be completed by a guess: at the century, or with today's date.
     has_year = spelled.str.contains(r"(?:^|[\s,./-])\d{4}")
