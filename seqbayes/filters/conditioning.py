@@ -3,8 +3,8 @@
 Write the unknowns as `mean + root.T @ z`, so that the prediction is z ~ N(0, I). One pass rotates
 
     [ noise root   0 ]         [ innovation root   gain ]
-    [ residuals    0 ]   into  [ 0                 0    ]
-    [ slopes       I ]         [ 0                 T    ]
+    [ slopes       I ]   into  [ 0                 T    ]
+    [ residuals    0 ]         [ 0                 0    ]
 
 and the posterior is z ~ N(gain.T @ whitened innovation, T.T @ T). Where the sensor curves, the line is fitted
 again over that posterior and the *prediction* is updated with it, until the two agree: posterior linearisation.
@@ -17,8 +17,10 @@ import numpy as np
 
 from seqbayes.errors import DataError
 from seqbayes.filters.linearisation import Linearisation
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, flat, interpreted
-from seqbayes.kernels.roots import absorb, eliminate, solve, unwhiten, whiten
+from seqbayes.kernels.compiled import PaddedMatrix, PaddedVector, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.products import clear, combine, copy
+from seqbayes.kernels.roots import solve, unwhiten, whiten
+from seqbayes.kernels.rotations import Stack, triangularise
 from seqbayes.kernels.vectors import assign, dot, fill, wrap
 from seqbayes.model.noise import LOG_NORMAL, STUDENT_T
 from seqbayes.model.row import Row
@@ -38,16 +40,19 @@ class Conditioner(Struct):
     innovation: Vector
     expected: Vector
     precisions: Vector  # of the noise; negative where there is none
-    top: Matrix
-    rows: Matrix
-    shift: Vector  # the latest pass's posterior of z
-    shrink: Matrix
+    floors: Vector  # the variances that rounding alone could give
+    top: PaddedMatrix
+    stack: Stack
+    gain: PaddedMatrix
+    origin: PaddedVector
+    shift: PaddedVector  # the latest pass's posterior of z
+    shrink: PaddedMatrix
     guess: Vector  # the Gaussian in z over which the line is fitted
-    guess_root: Matrix
+    guess_root: PaddedMatrix
     move: Vector
     last_move: Vector
-    mean: Vector  # the same Gaussian, in the unknowns
-    root: Matrix
+    mean: PaddedVector  # the same Gaussian, in the unknowns
+    root: PaddedMatrix
     nis: float
     passes: int
     log_likelihood: float
@@ -55,10 +60,12 @@ class Conditioner(Struct):
     def __init__(self, line: Linearisation, most_passes: int) -> None:
         self.line, self.most_passes = line, most_passes
         size, outputs = line.slopes.shape
-        self.y, self.innovation, self.expected, self.precisions = np.empty((4, outputs))
-        self.top, self.rows = np.empty((outputs, outputs + size)), np.empty((size, outputs + size))
-        self.shift, self.guess, self.move, self.last_move, self.mean = np.empty((5, size))
-        self.shrink, self.guess_root, self.root = np.zeros((3, size, size))
+        self.y, self.innovation, self.expected, self.precisions, self.floors = np.empty((5, outputs))
+        self.top, self.stack = np.zeros((outputs, outputs)), Stack(line.height, outputs)
+        self.guess, self.move, self.last_move = np.zeros((3, size))
+        self.gain = np.zeros((outputs, size))
+        self.origin = self.shift = self.mean = np.zeros(size)
+        self.shrink = self.guess_root = self.root = np.zeros((size, size))
 
     @compiled
     def select(self, y: Vector) -> int:
@@ -71,7 +78,7 @@ class Conditioner(Struct):
         return self.count
 
     @compiled
-    def condition(self, mean: Vector, root: Matrix, row: Row) -> None:
+    def condition(self, mean: PaddedVector, root: PaddedMatrix, row: Row) -> None:
         """Find the posterior of z, `nis` and `log_likelihood`, given a line already fitted to the prediction."""
         line = self.line
         self.passes = 1
@@ -80,14 +87,14 @@ class Conditioner(Struct):
             self.iterate(mean, root, row)
 
     @compiled
-    def iterate(self, mean: Vector, root: Matrix, row: Row) -> None:
+    def iterate(self, mean: PaddedVector, root: PaddedMatrix, row: Row) -> None:
         line, size = self.line, len(mean)
         bend, strength = self.measure_line()
         doubtful = bend >= STRAIGHT or line.conditional.part.family == STUDENT_T
         if not doubtful and strength < STRONG:
             return
         assign(self.guess, self.shift)
-        assign(flat(self.guess_root), flat(self.shrink))
+        copy(self.shrink, self.guess_root)
         fill(self.last_move, 0.0)
         damping, last_distance = 1.0, np.inf
         while self.passes < self.most_passes:
@@ -121,51 +128,37 @@ class Conditioner(Struct):
     @compiled
     def update_prediction(self) -> None:
         """One pass, from the line as it now stands."""
-        line, top, rows, count, size = self.line, self.top, self.rows, self.count, len(self.rows)
+        line, top, rows, count, shrink = self.line, self.top, self.stack.rows, self.count, self.shrink
         present, periods = line.conditional.present, line.conditional.part.periods
         for k in range(count):
             j = present[k]
             self.innovation[k] = wrap(self.y[k] - line.value[j], periods[j]) - line.shift[j]
         correction = self.set_noise()
-        if not line.tangent:
-            _gather(line.residuals, present, count, rows)
-            absorb(top, rows, count)
-
-        _gather(line.slopes, present, count, rows)
+        line.stack(count, rows)
         if self.passes > 1:  # the line was fitted in the guess's coordinates
-            solve(self.guess_root, rows, count)
-            for j in range(size):
+            solve(self.guess_root, rows)
+            for j in range(len(shrink)):
                 for k in range(count):
                     self.innovation[k] += rows[j, k] * self.guess[j]
-        for j in range(size):
-            for i in range(size):
-                rows[j, count + i] = 1.0 if i == j else 0.0
-        for k in range(count):
-            if self.precisions[k] < 0:
-                self.drop_if_already_known(k)
-            eliminate(top, rows, k, count + size)
+        clear(shrink, 0, len(shrink))
+        for j in range(len(shrink)):
+            shrink[j, j] = 1.0
+        triangularise(self.stack, top, rows, count, self.floors, self.gain, shrink)
 
         self.nis = whiten(top, self.innovation, count)
         self.log_likelihood = correction - self.nis / 2
-        fill(self.shift, 0.0)
         for k in range(count):
             if top[k, k] != 0:
                 self.log_likelihood -= math.log(top[k, k]) + LOG_ROOT_TWO_PI
             elif abs(self.innovation[k]) > 1e-8 * (abs(self.y[k]) + math.sqrt(line.variance(present[k]))):
                 self.refuse_contradiction(present[k])
-            else:
-                self.innovation[k] = 0.0
-            for i in range(size):
-                self.shift[i] += self.innovation[k] * top[k, count + i]
-        for j in range(size):
-            for i in range(j, size):
-                self.shrink[j, i] = rows[j, count + i]
+        combine(self.origin, 1.0, self.innovation, self.gain, 0, count, self.shift)
 
     @compiled
     def set_noise(self) -> float:
         """Start `top` from the noise's root; returns what its family adds to a Gaussian log-likelihood."""
         line, top, conditional = self.line, self.top, self.line.conditional
-        fill(flat(top), 0.0)
+        clear(top, 0, self.count)
         conditional.kalman_root(line.weights, self.count, top)
         correction = 0.0
         for k in range(self.count):
@@ -177,18 +170,9 @@ class Conditioner(Struct):
                 top[k, k], term = reweight_student(top[k, k], conditional.df(j, 0), square)
                 correction += term
             self.precisions[k] = 1 / top[k, k] ** 2 if top[k, k] > 0 else -1.0
+            # An exact reading of what is known exactly has slopes of mere rounding, which must not inform.
+            self.floors[k] = ROUNDING**2 * (line.value[j] ** 2 + line.variance(j))
         return correction
-
-    @compiled
-    def drop_if_already_known(self, k: int) -> None:
-        """An exact reading of what is known exactly has slopes of mere rounding, which must not inform."""
-        line, j, square = self.line, self.line.conditional.present[k], self.top[k, k] ** 2
-        for row in self.rows:
-            square += row[k] ** 2
-        if square <= ROUNDING**2 * (line.value[j] ** 2 + line.variance(j)):
-            self.top[k, k] = 0.0
-            for row in self.rows:
-                row[k] = 0.0
 
     @compiled
     def precision(self, k: int) -> float:
@@ -204,9 +188,7 @@ class Conditioner(Struct):
         line, bend, strength = self.line, 0.0, 0.0
         for k in range(self.count):
             i, precision = line.conditional.present[k], self.precision(k)
-            for j in range(len(line.slopes)):
-                bend += precision * line.bends[j, i] ** 2
-                strength += precision * line.slopes[j, i] ** 2
+            bend, strength = bend + precision * line.bending[i], strength + precision * line.strengths[i]
         return bend, strength
 
     @compiled
@@ -239,10 +221,3 @@ class Conditioner(Struct):
             f"{self.line.conditional.part.name} has no noise, and its value number {component + 1} contradicts "
             "what is already known exactly; give the sensor or the transition some noise"
         )
-
-
-@compiled
-def _gather(source: Matrix, columns: Indices, count: int, out: Matrix) -> None:
-    for j in range(len(source)):
-        for k in range(count):
-            out[j, k] = source[j, columns[k]]

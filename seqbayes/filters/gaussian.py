@@ -7,13 +7,13 @@ import numpy as np
 from seqbayes.filters.conditioning import Conditioner
 from seqbayes.filters.gating import rejects, widening
 from seqbayes.filters.linearisation import Linearisation
-from seqbayes.filters.rauch_tung_striebel import RauchTungStriebel
+from seqbayes.filters.propagation import Propagator
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat
+from seqbayes.kernels.compiled import Matrix, PaddedMatrix, PaddedVector, Struct, Vector, compiled
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.roots import absorb, unwhiten
+from seqbayes.kernels.roots import unwhiten
 from seqbayes.kernels.unscented import SigmaRule
-from seqbayes.kernels.vectors import fill, wrap
+from seqbayes.kernels.vectors import wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import LOG_NORMAL
 from seqbayes.model.row import Row
@@ -21,30 +21,27 @@ from seqbayes.model.space import Space
 
 
 class GaussianBelief(Struct):
-    mean: Vector
-    root: Matrix  # upper triangular; the covariance is root.T @ root
+    mean: PaddedVector
+    root: PaddedMatrix  # upper triangular; the covariance is root.T @ root
     streaks: Vector  # for each sensor, how many times running its gate has rejected it
 
     def __init__(self, mean: Vector, root: Matrix, sensors: int) -> None:
-        self.mean, self.root, self.streaks = mean.copy(), root.copy(), np.zeros(sensors)
+        self.mean, self.root, self.streaks = mean, root, np.zeros(sensors)
 
 
 class GaussianSteps(Struct):
     """Predict through a line fitted to the transition; update sensor by sensor, through lines fitted to those."""
 
-    transition: Linearisation
+    transition: Propagator
     sensors: tuple[Conditioner, ...]
-    smoother: RauchTungStriebel
-    rows: Matrix
     forecast_row: int  # the row whose forecast left the sensors fitted to the prediction
     nis: float
     passes: int
 
     def __init__(self, model: BoundModel, rule: SigmaRule | None, most_passes: int) -> None:
-        self.transition = Linearisation(model, model.transition, rule)
+        self.transition = Propagator(Linearisation(model, model.transition, rule))
         self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
-        self.smoother = RauchTungStriebel(self.transition)
-        self.rows, self.forecast_row = np.empty((model.size, model.size)), -1
+        self.forecast_row = -1
 
     def start(self, model: BoundModel, rng: Random) -> GaussianBelief:
         return GaussianBelief(*model.prior.moments(), len(self.sensors))
@@ -53,23 +50,8 @@ class GaussianSteps(Struct):
     def predict(
         self, belief: GaussianBelief, model: BoundModel, row: Row, y: Vector, rng: Random
     ) -> GaussianBelief:
-        line, mean, root, rows = self.transition, belief.mean, belief.root, self.rows
-        size, states = len(mean), model.space.states
-        line.fit(mean, root, row)
-        for j in range(size):
-            for i in range(size):
-                rows[j, i] = line.slopes[j, i] if i < states else root[j, i]
-        fill(flat(root), 0.0)
-        line.conditional.kalman_root(line.weights, states, root)
-        absorb(root, rows, size)
-        if not line.tangent:
-            for j in range(size):
-                for i in range(states):
-                    rows[j, i] = line.residuals[j, i]
-            absorb(root, rows, size)
-        for i in range(states):
-            mean[i] = line.value[i] + line.shift[i]
-        _confine(mean, model.space)
+        self.transition.carry_forward(belief.mean, belief.root, row)
+        _confine(belief.mean, model.space)
         return belief
 
     @compiled
@@ -135,8 +117,8 @@ class GaussianSteps(Struct):
         row: Row,
         rng: Random,
     ) -> GaussianBelief:
-        self.smoother.factorise_step(filtered.mean, filtered.root, predicted.mean, row)
-        self.smoother.carry_back(filtered.mean, predicted.mean, smoothed.mean, smoothed.root)
+        self.transition.find_gain(filtered.mean, filtered.root, predicted.mean, row)
+        self.transition.carry_back(filtered.mean, predicted.mean, smoothed.mean, smoothed.root)
         _confine(smoothed.mean, model.space)
         return smoothed
 

@@ -5,12 +5,26 @@ import math
 import numpy as np
 
 from seqbayes.filters.derivatives import Derivatives
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, interpreted
+from seqbayes.kernels.compiled import (
+    LANES,
+    Indices,
+    Matrix,
+    PaddedMatrix,
+    PaddedVector,
+    Struct,
+    Vector,
+    compiled,
+    flat,
+    interpreted,
+    tiled,
+)
 from seqbayes.kernels.compiled.addresses import call_compiled
+from seqbayes.kernels.compiled.lanes import load, store, zeros
 from seqbayes.kernels.moments import wrapped
+from seqbayes.kernels.products import column_squares, combine, multiply
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.unscented import SigmaRule
-from seqbayes.kernels.vectors import combine, fill, wrap
+from seqbayes.kernels.vectors import wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import GAUSSIAN, NEGATIVE_BINOMIAL, NO_NOISE, POISSON, STUDENT_T
@@ -32,22 +46,27 @@ class Linearisation(Struct):
 
     conditional: Conditional
     rule: SigmaRule
-    tangent: bool  # if so, `shift`, `bends` and `residuals` stay zero
+    tangent: bool  # if so, `shift` and what follows `slopes` stay zero
     affine: bool  # whether the line is the same over any belief
     watch: Watch
     jacobian: Function  # if affine
     entries: Matrix  # its values
     derivatives: Derivatives  # if a tangent to a curve
-    gradients: Matrix  # of either, unknowns × outputs
+    gradients: PaddedMatrix  # of either, unknowns × outputs
     points: Matrix
     weights: Vector
     reaches: Vector  # the spread used along each axis
+    odds: Vector  # half their reciprocals
     offsets: Vector  # of the mean from where a tangent touches
-    value: Vector
+    touch: PaddedVector  # the function's value there
+    value: PaddedVector
     shift: Vector
-    slopes: Matrix  # unknowns × outputs, like the next two
-    bends: Matrix
-    residuals: Matrix
+    strengths: PaddedVector  # for each output, the sum of its squared slopes
+    slopes: PaddedMatrix  # unknowns × outputs, like the residuals
+    residuals: PaddedMatrix
+    leftovers: Vector  # the sums of the squared residuals, and of the squared bends
+    bending: Vector
+    height: int  # of the slopes and any residuals, stacked
     no_rng: Random
 
     def __init__(self, model: BoundModel, part: Part, rule: SigmaRule | None) -> None:
@@ -58,18 +77,20 @@ class Linearisation(Struct):
         self.weights = np.ones(1) if self.tangent else self.rule.weights
         self.conditional = Conditional(part, model.space, len(self.weights))
         self.points, self.no_rng = np.empty((size, len(self.weights))), NO_RNG
-        self.reaches, self.offsets = np.empty((2, size))
+        self.reaches, self.odds, self.offsets = np.empty((3, size))
         if self.affine:  # drawn through the origin, or the nearest point that the bounds allow
             self.points[:, 0] = np.clip(0.0, model.space.lower, model.space.upper)
         self.jacobian = function.jacobian(size) if self.affine else function
         self.derivatives = Derivatives(self.conditional) if self.tangent and not self.affine else _NO_DERIVATIVES
         self.entries = np.empty((part.size * size * self.affine, 1))
         self.watch = Watch(np.concatenate([each.row_slots for each in part.functions]))
-        self.value, self.shift = np.zeros((2, part.size))
-        self.slopes, self.bends, self.residuals, self.gradients = np.zeros((4, size, part.size))
+        self.shift, self.leftovers, self.bending = np.zeros((3, part.size))
+        self.touch = self.value = self.strengths = self.shift
+        self.slopes = self.residuals = self.gradients = np.zeros((size, part.size))
+        self.height = size * (1 if self.tangent else 2)
 
     @compiled
-    def fit(self, mean: Vector, root: Matrix, row: Row) -> None:
+    def fit(self, mean: Vector, root: PaddedMatrix, row: Row) -> None:
         if self.tangent:
             self.follow_tangent(mean, root, row)
             return
@@ -82,33 +103,40 @@ class Linearisation(Struct):
         self.take_differences(root)
 
     @compiled
-    def follow_tangent(self, mean: Vector, root: Matrix, row: Row) -> None:
+    def follow_tangent(self, mean: Vector, root: PaddedMatrix, row: Row) -> None:
         conditional, point, size = self.conditional, flat(self.points), len(mean)
         if not self.affine:
             call_compiled(self.derivatives.take_at, (self.derivatives, mean, root, row, self.points))
-            _transpose(flat(self.derivatives.values), self.gradients)
+            self.take_tangent(flat(self.derivatives.values))
         elif self.watch.notices(row.values):  # an affine function's line changes only with the row
             conditional.at(self.points, row, self.no_rng)
             self.jacobian.evaluate(self.points, row.values, self.no_rng, self.entries)
-            _transpose(flat(self.entries), self.gradients)
+            self.take_tangent(flat(self.entries))
             self.watch.settled = True
         for k in range(size):
             self.offsets[k] = mean[k] - point[k]
-            combine(root[k], self.gradients, k, size, 0, self.slopes[k])
-        combine(self.offsets, self.gradients, 0, size, 0, self.value)
-        for i in range(len(self.value)):
-            self.value[i] += conditional.values[i, 0]
+        combine(self.touch, 1.0, self.offsets, self.gradients, 0, size, self.value)
+        multiply(root, self.gradients, False, self.slopes)
+        column_squares(self.slopes, self.strengths)
         if conditional.part.family == POISSON or conditional.part.family == NEGATIVE_BINOMIAL:
             # A count's variance follows its mean, which averages 0.4 of the spread even for a belief centred on
             # zero. Taken at that centre alone it would vanish, and the count would pass for exact.
             for i in range(len(self.value)):
                 conditional.values[i, 0] = max(conditional.values[i, 0], 0.4 * math.sqrt(self.variance(i)))
 
+    @compiled
+    def take_tangent(self, derivatives: Vector) -> None:
+        size = len(self.gradients)
+        for i in range(len(self.touch)):
+            self.touch[i] = self.conditional.values[i, 0]
+            for k in range(size):
+                self.gradients[k, i] = derivatives[i * size + k]
+
     @interpreted
     def fit_simplex(self, mean: Vector, root: Matrix, row: Row) -> None:
         """A line passes through all N + 1 points, so it leaves no residuals."""
         conditional, part, size = self.conditional, self.conditional.part, len(mean)
-        offsets = root.T @ self.rule.corners
+        offsets = root[:, :size].T @ self.rule.corners
         self.points[:, 0], self.points[:, 1:] = mean, mean[:, None] + offsets
         conditional.at(self.points, row, self.no_rng)
         if conditional.failures:
@@ -120,7 +148,8 @@ class Linearisation(Struct):
         )
         changes = own + wrapped(values[:, 1:] - values[:, :1] - own, part.periods)
         self.value[:], self.shift[:] = values[:, 0], changes.mean(axis=1)
-        self.slopes[:], self.bends[:] = self.rule.corners @ changes.T / (size + 1), self.shift / math.sqrt(size)
+        self.slopes[:] = self.rule.corners @ changes.T / (size + 1)
+        self.strengths[:], self.bending[:] = (self.slopes**2).sum(axis=0), self.shift**2
 
     @compiled
     def place_sigma_points(self, mean: Vector, root: Matrix) -> None:
@@ -132,7 +161,7 @@ class Linearisation(Struct):
                 for slot in space.confined:
                     if space.periods[slot] > 0 and reach * abs(root[j, slot]) > space.periods[slot] / 4:
                         reach = space.periods[slot] / 4 / abs(root[j, slot])
-            self.reaches[j] = reach
+            self.reaches[j], self.odds[j] = reach, 0.5 / reach
             for i in range(size):
                 self.points[i, 1 + j] = mean[i] + reach * root[j, i]
                 self.points[i, 1 + size + j] = mean[i] - reach * root[j, i]
@@ -140,28 +169,26 @@ class Linearisation(Struct):
     @compiled
     def take_differences(self, root: Matrix) -> None:
         conditional, rule, size = self.conditional, self.rule, len(root)
-        values, part = conditional.values, conditional.part
+        part, slopes, bends = conditional.part, self.slopes, self.residuals
         if conditional.failures:
             self.reflect_failures()
         for i in range(part.size):
-            self.value[i], self.shift[i] = values[i, 0], 0.0
-        for j in range(size):
-            reach = self.reaches[j]
-            odd, even, share = 0.5 / reach, 0.5 / rule.spreads[j], 1 / rule.spreads[j]
-            for i in range(part.size):
-                up, down = values[i, 1 + j] - values[i, 0], values[i, 1 + size + j] - values[i, 0]
-                if part.periods[i] > 0:
+            values, period = conditional.values[i], part.periods[i]
+            centre, shift, strength, bending, leftover = values[0], 0.0, 0.0, 0.0, 0.0
+            for j in range(size):
+                up, down = values[1 + j] - centre, values[1 + size + j] - centre
+                if period > 0:
                     # A transition carries an angle's own offset along, however wide that is.
-                    own = 0.0 if part.is_sensor else reach * root[j, i]
-                    up, down = own + wrap(up - own, part.periods[i]), wrap(down + own, part.periods[i]) - own
-                self.slopes[j, i], self.bends[j, i] = (up - down) * odd, (up + down) * even
-                self.shift[i] += self.bends[j, i] * share
-        for j in range(size):
-            share = rule.recentring / rule.spreads[j]
-            for i in range(part.size):
-                self.residuals[j, i] = self.bends[j, i] - share * self.shift[i]
-        if not rule.shifts_mean:
-            fill(self.shift, 0.0)
+                    own = 0.0 if part.is_sensor else self.reaches[j] * root[j, i]
+                    up, down = own + wrap(up - own, period), wrap(down + own, period) - own
+                slopes[j, i] = slope = (up - down) * self.odds[j]
+                bends[j, i] = bend = (up + down) * 0.5 * rule.shares[j]
+                shift, strength, bending = shift + bend * rule.shares[j], strength + slope**2, bending + bend**2
+            for j in range(size):
+                self.residuals[j, i] = residual = bends[j, i] - rule.recentring * shift * rule.shares[j]
+                leftover += residual**2
+            self.value[i], self.shift[i] = centre, shift if rule.shifts_mean else 0.0
+            self.strengths[i], self.bending[i], self.leftovers[i] = strength, bending, leftover
 
     @compiled
     def reflect_failures(self) -> None:
@@ -178,14 +205,22 @@ class Linearisation(Struct):
     @compiled
     def variance(self, i: int) -> float:
         """Of one output, without the noise."""
-        result = 0.0
-        for j in range(len(self.slopes)):
-            result += self.slopes[j, i] ** 2 + self.residuals[j, i] ** 2
-        return result
+        return self.strengths[i] + self.leftovers[i]
+
+    @compiled
+    def stack(self, count: int, rows: PaddedMatrix) -> None:
+        """Fill `rows` with the slopes above the residuals, of the first `count` outputs that are `present`."""
+        present = self.conditional.present[:count]
+        _gather(self.slopes, present, count == len(self.value), rows, 0)
+        if not self.tangent:
+            _gather(self.residuals, present, count == len(self.value), rows, len(self.slopes))
 
 
-@compiled
-def _transpose(entries: Vector, out: Matrix) -> None:
-    for k in range(len(out)):
-        for i in range(out.shape[1]):
-            out[k, i] = entries[i * len(out) + k]
+@tiled
+def _gather(source: PaddedMatrix, columns: Indices, whole: bool, rows: PaddedMatrix, first: int) -> None:
+    for j in range(len(source)):
+        target = rows[first + j]
+        for k in range(0, len(target), LANES):
+            store(target, k, load(source[j], k) if whole and k < source.shape[1] else zeros())
+        for k in range(0 if whole else len(columns)):
+            target[k] = source[j, columns[k]]

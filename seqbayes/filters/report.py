@@ -10,9 +10,21 @@ from scipy import special
 
 from seqbayes.errors import ModelError
 from seqbayes.filters.history import NO_HISTORY, History
-from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Struct, Vector, compiled, interpreted
+from seqbayes.kernels.compiled import (
+    Flags,
+    Matrices,
+    Matrix,
+    PaddedMatrix,
+    PaddedVector,
+    Struct,
+    Vector,
+    compiled,
+    interpreted,
+    padded,
+)
+from seqbayes.kernels.products import column_squares, square_up
 from seqbayes.kernels.roots import root_of
-from seqbayes.kernels.vectors import combine, total, weighted_covariance, weighted_mean, wrap
+from seqbayes.kernels.vectors import total, weighted_covariance, weighted_mean, wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
@@ -20,6 +32,10 @@ from seqbayes.model.row import Row
 from seqbayes.model.space import Space
 
 KEEPABLE = ("sd", "covariance", "predicted", "quantiles", "members")
+NUMBERS_BY_ROW = (
+    "log_likelihoods", "failures", "means", "sds", "covariances", "predicted", "predicted_sds", "healths",
+    "quantiles",
+)  # fmt: skip
 QUANTILES = np.array([0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975])
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
@@ -45,7 +61,8 @@ class Report(Struct):
     predicted_sds: Matrix
     healths: Matrix
     keeps_more: bool  # quantiles or members
-    slopes: Vector
+    slopes: PaddedVector  # this and the next are scratch space
+    square: PaddedMatrix
     history: History
 
     def __init__(self, model: BoundModel, rows: int, keep: Collection[str], health: tuple[str, ...]) -> None:
@@ -54,7 +71,7 @@ class Report(Struct):
 
         size = model.size
         self.space, self.health_names, self.slopes = model.space, health, np.empty(size)
-        self.history = NO_HISTORY
+        self.history, self.square = NO_HISTORY, np.zeros([kept("covariance", size)] * 2)
         self.log_likelihoods, self.failures = np.zeros((2, rows))
         self.rejections = np.zeros(rows, bool)
         self.means, self.sds = np.full((2, rows, size), np.nan)
@@ -67,7 +84,8 @@ class Report(Struct):
 
     def gaussian(self, mean: Any, covariance: Any) -> None:
         """Report a belief by its mean vector and covariance matrix."""
-        self.write_gaussian(*_mean_and_root(mean, covariance, self.space.size))
+        mean, root = _mean_and_root(mean, covariance, self.space.size)
+        self.write_gaussian(mean, padded(root))
 
     def sample(self, points: Any, weights: Any = None) -> None:
         """Report a belief by points (unknowns × count), of equal weight unless `weights` says otherwise."""
@@ -83,9 +101,7 @@ class Report(Struct):
 
     def for_another_thread(self) -> "Report":
         """A report into the same arrays, with its own place in them."""
-        twin = copy.copy(self)
-        twin.slopes = self.slopes.copy()
-        return twin
+        return copy.copy(self)  # a padded field is never shared
 
     @compiled
     def finish_row(self, row: Row, log_likelihood: float) -> None:
@@ -106,24 +122,21 @@ class Report(Struct):
         )
 
     @compiled
-    def write_gaussian(self, mean: Vector, root: Matrix) -> None:
+    def write_gaussian(self, mean: Vector, root: PaddedMatrix) -> None:
         space, size = self.space, len(mean)
         means, sds, covariance = self.means[self.index], self.sds[self.index], self.covariances[self.index]
-        for i in range(len(covariance)):
-            for k in range(i + 1):
-                self.slopes[k] = root[k, i]
-            combine(self.slopes, root, 0, i + 1, i + 1, covariance[i])
+        slopes = self.slopes
+        column_squares(root, slopes)
         for i in range(size):
-            variance = 0.0
-            for k in range(i + 1):
-                variance += root[k, i] ** 2
-            means[i], sds[i], self.slopes[i] = mean[i], math.sqrt(variance), 1.0
+            means[i], sds[i], slopes[i] = mean[i], math.sqrt(slopes[i]), 1.0
             if space.warps[i] >= 0:
-                means[i], sds[i], self.slopes[i] = _natural_moments(space, i, mean[i], sds[i])
+                means[i], sds[i], slopes[i] = _natural_moments(space, i, mean[i], sds[i])
+        if len(covariance):
+            square_up(root, self.square)
         for i in range(len(covariance)):
-            for j in range(i):
-                covariance[i, j] = covariance[j, i] = covariance[j, i] * self.slopes[i] * self.slopes[j]
             covariance[i, i] = sds[i] ** 2
+            for j in range(i + 1, size):
+                covariance[i, j] = covariance[j, i] = self.square[i, j] * slopes[i] * slopes[j]
         if self.keeps_more:
             self.write_more_of_gaussian(mean, root)
 
@@ -160,7 +173,7 @@ class Report(Struct):
     def write_more_of_gaussian(self, mean: Vector, root: Matrix) -> None:
         if self.keeps_members:
             raise ModelError("keep='members' needs a method that has members, such as ParticleFilter")
-        levels = mean[:, None] + np.linalg.norm(root, axis=0)[:, None] * special.ndtri(QUANTILES)
+        levels = mean[:, None] + np.linalg.norm(root, axis=0)[: len(mean), None] * special.ndtri(QUANTILES)
         self._write_quantiles(self.space.natural(levels))
 
     @interpreted

@@ -9,8 +9,8 @@ from scipy import stats
 from seqbayes.errors import DataError, ModelError, warn
 from seqbayes.filters.conditioning import Conditioner
 from seqbayes.filters.linearisation import Linearisation
-from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.roots import root_of, unwhiten, whiten
+from seqbayes.kernels.compiled import Matrix, Vector, padded
+from seqbayes.kernels.roots import root_of, whiten
 from seqbayes.kernels.unscented import SigmaPoints
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.declarations import Sensor
@@ -81,11 +81,11 @@ def kalman_transform(
         raise DataError(f"observed must be {len(line.value)} finite numbers, or NaN where missing, not {observed}")
     update, gain = Conditioner(line, most_passes=1), np.zeros((len(mean), len(y)))
     count = update.select(y)
-    update.condition(mean, root, row)
+    update.condition(padded(mean), padded(root), row)
     for unit, column in zip(np.eye(count), np.flatnonzero(~np.isnan(y)), strict=True):
-        whiten(update.top, unit, count)
-        gain[:, column] = unit @ update.top[:count, count : count + len(mean)] @ root
-    unwhiten(update.shift, update.shrink, mean, root, mean, root)
+        whiten(padded(update.top), unit, count)
+        gain[:, column] = unit @ update.gain[:count] @ root
+    mean, root = mean + update.shift @ root, update.shrink @ root
     return Updated(mean, root.T @ root, gain, update.log_likelihood)
 
 
@@ -112,7 +112,7 @@ def _fit(
         model = Model(parameters={"x": stats.norm(mean, np.linalg.norm(root, axis=0))}, sensors=sensor)
         bound = BoundModel(model, Schema({"the function": Column(shape=(size,))}), gaussian=True)
         line = Linearisation(bound, bound.sensors[0], points.rule(len(mean)))
-        line.fit(mean, root, bound.row)
+        line.fit(mean, padded(root), bound.row)
     if bound.row.failed:
         warn(f"{bound.row.failed} sigma points failed and mirror their partners, as when {bound.row.complaint}")
     return line, mean, root, bound.row

@@ -32,6 +32,7 @@ class SigmaRule(Struct):
     """Where the sigma points lie, and how their outputs are averaged."""
 
     spreads: Vector  # cⱼ
+    shares: Vector  # 1/cⱼ
     shifts_mean: bool  # false if the mean is G(m)
     recentring: float  # κ
     weights: Vector  # positive ones for the 2N + 1 points, to average a noise that depends on the state
@@ -45,7 +46,7 @@ class SigmaRule(Struct):
                 "these sigma points give the centre a negative weight with nothing to offset it, so a covariance "
                 "could come out negative; use kappa >= 0, or the 'merwe' rule with beta >= alpha**2"
             )
-        self.spreads, self.shifts_mean = spreads, shifts_mean
+        self.spreads, self.shares, self.shifts_mean = spreads, 1 / spreads, shifts_mean
         self.recentring = (1 - math.sqrt(max(1 + gamma * total, 0))) / total
         self.weights = np.concatenate([[max(1 - total, 0)], outer / 2, outer / 2]) / max(total, 1)
         self.corners = np.empty((0, 0))

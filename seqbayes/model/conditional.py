@@ -9,6 +9,7 @@ from seqbayes.kernels.compiled import (
     Flags,
     Indices,
     Matrix,
+    PaddedMatrix,
     Struct,
     Vector,
     compiled,
@@ -18,9 +19,11 @@ from seqbayes.kernels.compiled import (
     simd_sum,
 )
 from seqbayes.kernels.elementary import TINY
+from seqbayes.kernels.products import clear
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.roots import absorb, factorise
-from seqbayes.kernels.vectors import assign, dot, fill
+from seqbayes.kernels.roots import factorise
+from seqbayes.kernels.rotations import Stack
+from seqbayes.kernels.vectors import dot
 from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL, NEGATIVE_BINOMIAL, OWN_LIKELIHOOD, POISSON, STUDENT_T
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
@@ -48,7 +51,8 @@ class Conditional(Struct):
     covariance: Matrix
     root: Matrix
     factorised: int  # the version of a shared covariance that `root` belongs to
-    rows: Matrix
+    columns: Stack  # those of `root` that are `present`, and their own root
+    selection: PaddedMatrix
     present: Indices
 
     def __init__(self, part: Part, space: Space, count: int) -> None:
@@ -59,7 +63,9 @@ class Conditional(Struct):
         )
         self.failed, self.present = np.zeros(count, bool), np.arange(part.size)
         self.natural = np.empty((space.size if space.distorts else 0, count))
-        self.covariance, self.root, self.rows = np.empty((3, *[part.size if part.correlated else 0] * 2))
+        size = part.size * part.correlated
+        self.covariance, self.root = np.empty((2, size, size))
+        self.columns, self.selection = Stack(size, size), np.zeros((size, size))
         # Sigma points may overshoot a count's floor, though the belief does not.
         floor = 0.0 if part.family in (POISSON, NEGATIVE_BINOMIAL) and not space.gaussian else -HUGE
         positive = 0.0 if not part.is_sensor else TINY
@@ -196,6 +202,8 @@ class Conditional(Struct):
     def kalman_sd(self, j: int, weights: Vector) -> float:
         """The noise on the scale of `centre_for_kalman`; of a Student-t sensor, its scale before reweighting."""
         part = self.part
+        if part.family == GAUSSIAN and part.spread.shared and not part.correlated:
+            return self.spreads[j, 0]
         if part.is_sensor and (part.family == LOG_NORMAL or part.family == STUDENT_T):
             return math.sqrt(self.mean_square_spread(j, weights))
         variance = self.variance(j, weights)
@@ -237,17 +245,18 @@ class Conditional(Struct):
     @compiled
     def select_root(self, count: int, out: Matrix) -> None:
         """The root for `present` components takes their columns of the whole root, and not a block of it."""
-        size = self.part.size
-        for i in range(size):
-            if count == size:
-                assign(out[i], self.root[i])
-            else:
-                for k in range(count):
-                    self.rows[i, k] = self.root[i, self.present[k]]
+        root, size = self.root, self.part.size
         if count < size:
-            for k in range(count):
-                fill(out[k], 0.0)
-            absorb(out, self.rows, count)
+            clear(self.columns.rows, 0, size)
+            for i in range(size):
+                for k in range(count):
+                    self.columns.rows[i, k] = root[i, self.present[k]]
+            root = self.selection
+            clear(root, 0, count)
+            self.columns.absorb_into(root, count)
+        for i in range(count):
+            for k in range(i, count):
+                out[i, k] = root[i, k]
 
     @interpreted
     def refuse_covariance(self) -> None:

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, simd
+from seqbayes.kernels.compiled import Matrix, PaddedMatrix, Struct, Vector, compiled, flat, simd
+from seqbayes.kernels.products import combine
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.vectors import assign, combine, fill
+from seqbayes.kernels.vectors import assign, fill
 from seqbayes.model.row import INTERVAL
 from seqbayes.tracing.function import NO_RNG, Function
 
@@ -25,11 +26,11 @@ class Discretisation(Struct):
     diffusion: Function
     origin: Matrix
     offset: Matrix
-    generator: Matrix  # over the unknowns and a constant one, like the next four
-    change: Matrix  # F − I, which keeps the digits of slow modes
-    covariance: Matrix
-    term: Matrix
-    product: Matrix
+    generator: PaddedMatrix  # over the unknowns and a constant one, like the next four
+    change: PaddedMatrix  # F − I, which keeps the digits of slow modes
+    covariance: PaddedMatrix
+    term: PaddedMatrix
+    product: PaddedMatrix
     no_rng: Random
 
     def __init__(self, rates: Function, diffusion: Function, unknowns: int) -> None:
@@ -146,11 +147,12 @@ def _add_scaled(total: Vector, scale: float, values: Vector) -> None:
 
 
 @compiled
-def _multiply(left: Matrix, right: Matrix, out: Matrix) -> bool:
+def _multiply(left: Matrix, right: PaddedMatrix, out: PaddedMatrix) -> bool:
     """False if the product is zero."""
     something = False
+    fill(flat(out), 0.0)
     for i in range(len(out)):
-        combine(left[i], right, 0, len(out), 0, out[i])
+        combine(out[i], 1.0, left[i], right, 0, len(out), out[i])
         for value in out[i]:
             something |= value != 0
     return something

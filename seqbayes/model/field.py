@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import IndexTable, Indices, Matrix, Struct, Vector, compiled, flat
-from seqbayes.kernels.compiled.lanes import LANES, load, store
+from seqbayes.kernels.compiled import LANES, IndexTable, Indices, Matrix, Struct, Vector, compiled, flat
+from seqbayes.kernels.compiled.lanes import load, store
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import assign, fill
 from seqbayes.model.row import DEPARTURE

@@ -12,9 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from seqbayes.errors import ModelError
-from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.compiled import LANES, Matrix, Vector
 from seqbayes.kernels.compiled.addresses import address_of
-from seqbayes.kernels.compiled.lanes import LANES
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import root_of
 from seqbayes.model.declarations import ODE

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from seqbayes.errors import DataError, ModelError
-from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.roots import absorb
+from seqbayes.kernels.compiled import Matrix, Vector, padded
+from seqbayes.kernels.rotations import Stack
 from seqbayes.model.distributions import Distribution, describe
 from seqbayes.model.families import carries_its_own_numbers
 from seqbayes.model.row import Row
@@ -68,7 +68,10 @@ class Prior:
         for unknown in unknowns:
             root[unknown.slots, unknown.slots] = roots[unknown.name]
         if linked:
-            absorb(root, np.ascontiguousarray(points.T - mean) / np.sqrt(points.shape[1]), space.size)
+            root, deviations = padded(root), Stack(*points.T.shape)
+            deviations.rows[:] = (points.T - mean) / np.sqrt(points.shape[1])
+            deviations.absorb_into(root, space.size)
+            root = root[:, : space.size]
         space.confine(mean.reshape(-1, 1))
         return mean, root
 

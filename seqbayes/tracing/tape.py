@@ -5,21 +5,27 @@ Anything beyond arithmetic and the commonest functions calls NumPy's or SciPy's 
 """
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from seqbayes.kernels.compiled import (
+    LANES,
     IndexTable,
     Indices,
     Matrix,
+    PaddedMatrix,
+    PaddedVector,
     Struct,
     Vector,
     call_ufunc,
     compiled,
+    inlined,
     simd,
     ufunc_loop,
 )
+from seqbayes.kernels.compiled.lanes import load, store
 from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each
 from seqbayes.tracing.analysis import needed, varies
 from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol
@@ -33,6 +39,7 @@ LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(10, len(_OWN))
 COMBINE = UFUNC = len(_OWN)  # for a ufunc, plus its number of operands
 _OPCODES = {operation: opcode for opcode, operation in enumerate(_OWN)}
 
+_STRIDE = 2 * LANES  # arithmetic takes this many points at once, whether or not there are so many
 _CACHE_VALUES = 32_768  # registers should stay in a core's own cache
 
 
@@ -42,7 +49,7 @@ class Tape(Struct):
     In place of the last two, a combination has the start and the end of its stretch of `terms` and `weights`.
     """
 
-    registers: Matrix
+    registers: PaddedMatrix
     row_loads: IndexTable  # (register, slot)
     row_code: IndexTable  # what depends on the row alone is done once, for one point,
     broadcasts: Indices  # and then copied along these registers
@@ -96,7 +103,7 @@ class Tape(Struct):
         self.row_loads, self.point_loads = (np.array(loads[kind]).reshape(-1, 2) for kind in (ROW, UNKNOWN))
         self.row_code, self.point_code = (np.array(code[kind]).reshape(-1, 7) for kind in (False, True))
         # An odd multiple of eight, so that the registers do not all compete for the same cache lines.
-        block = min(_CACHE_VALUES // max(len(initial), 1) // 16 * 16, 512) + 24 if loads[UNKNOWN] else 1
+        block = min(_CACHE_VALUES // max(len(initial), 1) // 16 * 16, 512) + 24 if loads[UNKNOWN] else _STRIDE
         self.registers = np.array(initial, float)[:, None].repeat(block, axis=1)
 
     @compiled
@@ -141,14 +148,11 @@ def _execute(tape: Tape, code: IndexTable, size: int) -> None:
         opcode = code[k, 0]
         out, a, b = registers[code[k, 1]], registers[code[k, 2]], registers[code[k, 3]]
         if opcode == MULTIPLY:
-            for p in range(size):
-                out[p] = a[p] * b[p]
+            _elementwise(operator.mul, a, b, out, size)
         elif opcode == ADD:
-            for p in range(size):
-                out[p] = a[p] + b[p]
+            _elementwise(operator.add, a, b, out, size)
         elif opcode == SUBTRACT:
-            for p in range(size):
-                out[p] = a[p] - b[p]
+            _elementwise(operator.sub, a, b, out, size)
         elif opcode == DIVIDE:
             for p in range(size):
                 out[p] = a[p] / b[p]
@@ -184,8 +188,17 @@ def _execute(tape: Tape, code: IndexTable, size: int) -> None:
             call_ufunc(code[k, 5], code[k, 6], (a, b, registers[code[k, 4]], out), size)
 
 
+@inlined
+def _elementwise(operation: Any, a: PaddedVector, b: PaddedVector, out: PaddedVector, size: int) -> None:
+    p = 0
+    while p < size:
+        store(out, p, operation(load(a, p), load(b, p)))
+        store(out, p + LANES, operation(load(a, p + LANES), load(b, p + LANES)))
+        p += _STRIDE
+
+
 @simd
-def _combine(weights: Vector, terms: Indices, registers: Matrix, out: Vector, size: int) -> None:
+def _combine(weights: Vector, terms: Indices, registers: PaddedMatrix, out: PaddedVector, size: int) -> None:
     """Three terms a pass, to spare stores."""
     for p in range(size):
         out[p] = 0.0

@@ -9,18 +9,33 @@ arithmetic. Python owns every array, and gives each object the scratch space tha
 from zero up: there is no `a[-1]`.
 """
 
-from seqbayes.kernels.compiled.arrays import Flags, IndexTable, Indices, Matrices, Matrix, Vector, Words
+from seqbayes.kernels.compiled.arrays import (
+    LANES,
+    Flags,
+    IndexTable,
+    Indices,
+    Matrices,
+    Matrix,
+    PaddedMatrix,
+    PaddedVector,
+    Vector,
+    Words,
+    padded,
+)
 from seqbayes.kernels.compiled.foreign import call_native, call_ufunc, interpreted, ufunc_loop
-from seqbayes.kernels.compiled.functions import compiled, inlined, simd, simd_sum
+from seqbayes.kernels.compiled.functions import compiled, inlined, simd, simd_sum, tiled
 from seqbayes.kernels.compiled.memory import duplicate, flat, pack, packed_length, unpack
 from seqbayes.kernels.compiled.structs import Struct, compiled_for_structs, specialised
 
 __all__ = [
+    "LANES",
     "Flags",
     "IndexTable",
     "Indices",
     "Matrices",
     "Matrix",
+    "PaddedMatrix",
+    "PaddedVector",
     "Struct",
     "Vector",
     "Words",
@@ -34,9 +49,11 @@ __all__ = [
     "interpreted",
     "pack",
     "packed_length",
+    "padded",
     "simd",
     "simd_sum",
     "specialised",
+    "tiled",
     "ufunc_loop",
     "unpack",
 ]

@@ -3,6 +3,8 @@
 Without the test for a negative index, loops vectorise and there is much less code to compile.
 """
 
+import ctypes
+import math
 import operator
 from typing import Annotated, Any
 
@@ -13,6 +15,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 WORD = ir.IntType(64)
+LANES = 4  # numbers that one instruction takes
 
 
 class Plain(types.Array):
@@ -39,8 +42,24 @@ Indices = Annotated[NDArray[np.int64], Plain(types.int64, 1)]
 IndexTable = Annotated[NDArray[np.int64], Plain(types.int64, 2)]
 Words = Annotated[NDArray[np.uint64], Plain(types.uint64, 1)]
 Flags = Annotated[NDArray[np.bool_], Plain(types.boolean, 1)]
+PaddedVector = Annotated[NDArray[np.float64], Plain(types.float64, 1), "padded"]
+PaddedMatrix = Annotated[NDArray[np.float64], Plain(types.float64, 2), "padded"]
 
 extending.register_model(Plain)(extending.models.ArrayModel)
+
+
+def padded(values: Any) -> Any:
+    """A copy with zeros after it, up to whole lanes along each axis, so that loops need no scalar ends.
+
+    A matrix shows its further columns, but not its further rows. A struct's padded field is made by this, and to
+    Python keeps the shape that it was given.
+    """
+    shape = [size + -size % LANES for size in values.shape]
+    memory = np.zeros(math.prod(shape) + LANES)
+    misalignment = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % (8 * LANES)
+    copy = np.ndarray(shape, float, memory, misalignment)[: len(values)]
+    copy[..., : values.shape[-1]] = values
+    return copy
 
 
 def assemble(context: Any, builder: Any, kind: Plain, data: Any, shape: list[Any], parent: Any = None) -> Any:
@@ -57,6 +76,19 @@ def assemble(context: Any, builder: Any, kind: Plain, data: Any, shape: list[Any
     for name, value in parts.items():
         array = array if value is None else model.set(builder, array, value, name)
     return array
+
+
+def as_one_tile_wide(context: Any, builder: Any, kinds: Any, values: Any) -> tuple[Any, list[Any]]:
+    """Whether each matrix among the values has `LANES` columns, and the values with that as a constant."""
+    all_narrow, narrowed = cgutils.true_bit, list(values)
+    for place, (kind, value) in enumerate(zip(kinds, values, strict=True)):
+        if isinstance(kind, Plain) and kind.ndim == 2:
+            model = context.data_model_manager[kind]
+            height, width = cgutils.unpack_tuple(builder, model.get(builder, value, "shape"))
+            all_narrow = builder.and_(all_narrow, builder.icmp_signed("==", width, WORD(LANES)))
+            data = model.get(builder, value, "data")
+            narrowed[place] = assemble(context, builder, kind, data, [height, WORD(LANES)])
+    return all_narrow, narrowed
 
 
 def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, list[Any]]:

@@ -18,7 +18,7 @@ from numba import extending, types
 from numba.core import codegen, compiler, registry
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 
-from seqbayes.kernels.compiled.arrays import plain
+from seqbayes.kernels.compiled.arrays import as_one_tile_wide, plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,6 +42,14 @@ def compiled(function: F) -> F:
 def inlined(function: F) -> F:
     """Compile a function into each of its callers, where a call would cost as much as its work."""
     return cast(F, _Entry(function, "alwaysinline", {"contract"}))
+
+
+def tiled(function: F) -> F:
+    """Compile a procedure on padded matrices a second time, into its callers, for when all are one tile wide.
+
+    Its loops over lanes then fall away, which on so small a matrix would take longer than the arithmetic.
+    """
+    return cast(F, _TiledEntry(function, "noimplicitfloat optsize", {"contract"}))
 
 
 def simd(function: F) -> F:
@@ -134,6 +142,19 @@ class _Entry(registry.CPUDispatcher):
         for attribute in self.attributes:
             library.get_function(piece.fndesc.llvm_func_name).add_function_attribute(attribute)
         return piece
+
+
+class _TiledEntry(_Entry):
+    def call(self, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        all_narrow, narrow_values = as_one_tile_wide(context, builder, signature.args, values)
+        with builder.if_else(all_narrow) as (narrow, wide):
+            with narrow:
+                block = builder.block
+                super().call(context, builder, signature, narrow_values)
+                next(each for each in block.instructions if each.opname == "call").attributes.add("alwaysinline")
+            with wide:
+                super().call(context, builder, signature, values)
+        return context.get_dummy_value()
 
 
 class _Piece(codegen.JITCodeLibrary):

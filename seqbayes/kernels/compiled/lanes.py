@@ -1,6 +1,6 @@
-"""Eight numbers as one value, for the loops that LLVM vectorises badly by itself.
+"""Four numbers as one value, for the loops that LLVM vectorises badly by itself.
 
-Its own vector loops test for overlap and end in scalar steps, which on a row of forty takes longer than the
+Its own vector loops test for overlap and end in scalar steps, which on a short row takes longer than the
 arithmetic. Lanes add, subtract and multiply, with each other or with a number; only compiled code has them.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 
-LANES = 8
+from seqbayes.kernels.compiled.arrays import LANES
 
 _VALUES, _INDEX = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
 
@@ -31,18 +31,18 @@ class _Model(extending.models.PrimitiveModel):
 def _repeated(builder: Any, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INDEX(0))
+    first = builder.insert_element(_VALUES(None), value, _INDEX(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
 
 
 def _pointer(context: Any, builder: Any, kind: Any, vector: Any, start: Any) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, vector).data, [start])
+    first = builder.gep(context.data_model_manager[kind].get(builder, vector, "data"), [start], inbounds=True)
     return builder.bitcast(first, _VALUES.as_pointer())
 
 
 @extending.intrinsic
 def load(_: Any, vector: Any, start: Any) -> Any:
-    """The eight values from `start` on."""
+    """The four values from `start` on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_pointer(context, builder, vector, *values), align=8)
@@ -51,11 +51,11 @@ def load(_: Any, vector: Any, start: Any) -> Any:
 
 
 @extending.intrinsic
-def store(_: Any, vector: Any, start: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _pointer(context, builder, vector, *values[:2]), align=8)
+def store(_: Any, vector: Any, start: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        builder.store(_repeated(builder, given[2]), _pointer(context, builder, vector, *given[:2]), align=8)
 
-    return types.void(vector, types.int64, _KIND), generate
+    return types.void(vector, types.int64, values), generate
 
 
 @extending.intrinsic

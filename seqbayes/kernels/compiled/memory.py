@@ -53,7 +53,8 @@ def unpack(struct: Any, vector: Vector) -> None:
 
 
 def packed_length(struct: Struct) -> int:
-    return sum(np.size(getattr(struct, name)) for name in struct._fields)
+    """With any padding."""
+    return sum(np.size(getattr(struct, f"_{name}", getattr(struct, name))) for name in struct._fields)
 
 
 def _flatten(context: Any, builder: Any, signature: Any, values: Any) -> Any:

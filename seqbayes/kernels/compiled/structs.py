@@ -5,6 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Iterator
+from struct import Struct as Format
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -13,11 +14,12 @@ from numba import extending, typeof, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 
-from seqbayes.kernels.compiled.arrays import WORD, Plain, assemble
+from seqbayes.kernels.compiled.arrays import WORD, PaddedMatrix, PaddedVector, Plain, assemble, padded
 from seqbayes.kernels.compiled.foreign import OBJECT_HEADER
 from seqbayes.kernels.compiled.functions import F, compiled
 
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+_WORD, _DOUBLE = array.array("q", [0]), Format("d")
 
 
 class Struct:
@@ -30,22 +32,20 @@ class Struct:
     _fields: ClassVar[dict[str, Any]] = {}
     _numba_type_: ClassVar[Any]
     _words: Any
-    _floats: Any
     _address: Any
 
     def __init_subclass__(cls) -> None:
         cls._numba_type_ = _StructType(cls)
         extending.typeof_impl.register(cls)(lambda value, _: value._numba_type_)
-        declared = {name: _field_type(hint) for name, hint in inspect.get_annotations(cls).items()}
-        cls._fields = cls._fields | {name: kind for name, kind in declared.items() if kind is not None}
-        for word, (name, kind) in enumerate(cls._fields.items(), start=1):
-            setattr(cls, name, (_Number if kind in _SCALARS.values() else _Reference)(name, word, kind))
+        for name, hint in inspect.get_annotations(cls).items():
+            if (kind := _field_type(hint)) is not None:
+                cls._fields = cls._fields | {name: kind}
+                setattr(cls, name, _accessor(hint, kind)(name, _locate(cls._numba_type_, name)[0], kind))
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         self = super().__new__(cls)
-        self._words = array.array("q", [id(self)] + [0] * len(cls._fields))
-        self._floats = memoryview(self._words).cast("B").cast("d")
-        self._address = self._words.buffer_info()[0]
+        self._words = words = _WORD * (1 + len(cls._fields))
+        words[0], self._address = id(self), words.buffer_info()[0]
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,36 +78,62 @@ def specialised(function: F, *examples: Any) -> F:
 # How Python sees a struct: word 0 points back to the object, and each field takes one more.
 
 
-class _Number:
+class _Field:
     def __init__(self, name: str, word: int, kind: Any) -> None:
-        self.word, self.memory = word, "_floats" if kind == types.float64 else "_words"
+        self.name, self.hidden, self.word, self.kind = name, f"_{name}", word, kind
 
+
+class _Integer(_Field):
     def __get__(self, struct: Struct | None, _: type) -> Any:
-        return self if struct is None else getattr(struct, self.memory)[self.word]
+        return self if struct is None else struct._words[self.word]
 
     def __set__(self, struct: Struct, value: Any) -> None:
-        getattr(struct, self.memory)[self.word] = float(value) if self.memory == "_floats" else int(value)
+        struct._words[self.word] = int(value)
 
 
-class _Reference:
+class _Float(_Field):
+    def __get__(self, struct: Struct | None, _: type) -> Any:
+        return self if struct is None else _DOUBLE.unpack_from(struct._words, 8 * self.word)[0]
+
+    def __set__(self, struct: Struct, value: Any) -> None:
+        _DOUBLE.pack_into(struct._words, 8 * self.word, value)
+
+
+class _Inner(_Field):
+    def __set__(self, struct: Struct, value: Struct) -> None:
+        struct.__dict__[self.name], struct._words[self.word] = value, value._address
+
+
+class _Array(_Field):
     def __init__(self, name: str, word: int, kind: Any) -> None:
-        self.name, self.word, self.kind = name, word, kind
-        holds_numbers = isinstance(kind, types.Array) and not isinstance(kind.dtype, _StructType)
-        self.is_struct = isinstance(kind, _StructType)
-        self.dtype = np.dtype(str(kind.dtype)) if holds_numbers else None
+        super().__init__(name, word, kind)
+        self.dtype = np.dtype(np.int64 if isinstance(kind.dtype, _StructType) else str(kind.dtype))
+        self.ndim = kind.ndim
 
     def __set__(self, struct: Struct, value: Any) -> None:
-        if self.is_struct:
-            word = value._address
-        elif self.dtype is None:
-            addresses = np.array([item._address for item in value], np.int64)
-            vars(struct)[f"_{self.name}"], word = addresses, id(addresses)
-        else:
-            value = np.ascontiguousarray(value, self.dtype)
-            if value.ndim != self.kind.ndim:
-                raise TypeError(f"{self.name} must have {self.kind.ndim} dimensions, not {value.ndim}")
-            word = id(value)
-        vars(struct)[self.name], struct._words[self.word] = value, word
+        value = np.ascontiguousarray(value, self.dtype)
+        if value.ndim != self.ndim:
+            raise TypeError(f"{self.name} must have {self.ndim} dimensions, not {value.ndim}")
+        struct.__dict__[self.name], struct._words[self.word] = value, id(value)
+
+
+class _Inners(_Array):
+    def __set__(self, struct: Struct, value: tuple[Struct, ...]) -> None:
+        super().__set__(struct, addresses := np.array([item._address for item in value], np.int64))
+        struct.__dict__[self.name], struct.__dict__[self.hidden] = value, addresses
+
+
+class _Padded(_Array):
+    def __set__(self, struct: Struct, value: Any) -> None:
+        super().__set__(struct, whole := padded(value))
+        struct.__dict__[self.name], struct.__dict__[self.hidden] = whole[..., : value.shape[-1]], whole
+
+
+def _accessor(hint: Any, kind: Any) -> type[_Field]:
+    if isinstance(kind, Plain):
+        is_padded = hint in (PaddedVector, PaddedMatrix)
+        return _Inners if isinstance(kind.dtype, _StructType) else _Padded if is_padded else _Array
+    return _Inner if isinstance(kind, _StructType) else _Float if hint is float else _Integer
 
 
 def _field_type(hint: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seqbayes.filters.report import Report
+from seqbayes.filters.report import NUMBERS_BY_ROW, Report
 from seqbayes.kernels.compiled import specialised
 from seqbayes.model.declarations import Sensor
 from seqbayes.model.schema import Column
@@ -180,9 +180,7 @@ def first_row(runner: Runner, out: Report, keep: Collection[str]) -> Result:
 
 def _gathered(out: Report) -> Any:
     """Move a report's numbers into one vector, so that one call clears or reads them all."""
-    arrays = {
-        name: each for name, each in vars(out).items() if isinstance(each, np.ndarray) and each.dtype == float
-    }
+    arrays = {name: getattr(out, name) for name in NUMBERS_BY_ROW}
     numbers, start = np.concatenate([each.ravel() for each in arrays.values()]), 0
     for name, each in arrays.items():
         setattr(out, name, numbers[start : (start := start + each.size)].reshape(each.shape))
