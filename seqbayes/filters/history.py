@@ -7,13 +7,13 @@ import numpy as np
 
 from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, pack, unpack
 from seqbayes.kernels.vectors import assign
-from seqbayes.model.row import Row
+from seqbayes.model.row import INTERVAL, Row
 
 FILTERED, PREDICTED = range(2)
 
 
 class History(Struct):
-    """One series' beliefs before and after each prediction. Step k leads from node k to node k + 1."""
+    """The beliefs before and after each prediction. Step k leads from node k to k + 1, or to another series."""
 
     recording: bool
     count: int  # of the steps so far
@@ -21,9 +21,11 @@ class History(Struct):
     beliefs: Matrix  # packed, two for each step
     values: Matrix  # the model's row at each step
     nodes: Indices  # for each row of the table, the latest node at or before it
-    leads: Vector  # and how far past that node it lies
+    leads: Vector  # and how far past that node it lies; negative before its series' start
     horizon: int  # where the backward pass set out from
     node: int  # and where it is
+    end: int  # the last node of the series that it is in,
+    searched: int  # as far back as that has been looked for
 
     def __init__(self, rows: int = 0, belief_length: int = 0, row_length: int = 0) -> None:
         self.recording, self.nodes, self.leads = rows > 0, np.empty(rows, np.int64), np.empty(rows)
@@ -44,6 +46,21 @@ class History(Struct):
     def arrive(self, belief: Any) -> None:
         pack(belief, self.beliefs[2 * (self.count - self.first) + PREDICTED])
         self.count += 1
+
+    @compiled
+    def end_series(self, belief: Any) -> None:
+        self.values[self.count - self.first, INTERVAL] = np.nan
+        pack(belief, self.beliefs[2 * (self.count - self.first) + FILTERED])
+        self.count += 1
+
+    @compiled
+    def end_after(self, node: int) -> int:
+        """The last node of the same series. Ask for the latest nodes first."""
+        while self.searched > node:
+            self.searched -= 1
+            if np.isnan(self.values[self.searched - self.first, INTERVAL]):
+                self.end = self.searched
+        return self.end
 
     @compiled
     def recall(self, step: int, which: int, spare: Any) -> Any:

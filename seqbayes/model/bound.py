@@ -1,6 +1,7 @@
 """A model bound to the shapes of its data: what a `Filter` works with."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from scipy import special
@@ -24,7 +25,7 @@ from seqbayes.model.space import Space
 from seqbayes.tracing.arguments import Argument
 from seqbayes.tracing.function import NO_RNG, ROUTES, Function
 from seqbayes.tracing.layout import Layout
-from seqbayes.tracing.symbols import ROW
+from seqbayes.tracing.symbols import ROW, Untraceable
 
 
 class BoundModel(Struct):
@@ -53,7 +54,7 @@ class BoundModel(Struct):
         functions = {name: prior for name, prior in model.priors.items() if callable(prior)}
         self.prior = Prior(self.space, self.row, functions, names.scope(states=False))
         scope = names.scope()
-        self.probe = scope.probe
+        self.probe, self.checks = scope.probe, names.checks
         self.transition = self._transition(names.scope(departing=True))
         self.sensors = tuple(self._sensor(sensor, scope) for sensor in model.sensors)
         self._samplers: dict[tuple[int, int], Sampler] = {}
@@ -62,6 +63,15 @@ class BoundModel(Struct):
     def size(self) -> int:
         """The number of unknowns."""
         return self.space.size
+
+    def is_current(self) -> bool:
+        """Whether binding the model again is known to give the same."""
+        model = self.declared
+        if isinstance(model.transition, ODE) or any(map(callable, model.priors.values())):
+            return False
+        with np.errstate(all="ignore"), suppress(Untraceable, Exception):  # binding again will say what is wrong
+            return all(check() for check in self.checks)
+        return False
 
     def draw_prior(self, count: int, rng: Random) -> Matrix:
         return self.prior.from_normal(rng.normals(self.size, count))

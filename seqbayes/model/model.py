@@ -18,6 +18,13 @@ from seqbayes.model.signatures import names_taken
 RESERVED = ("t", "dt", "rng", "observed")
 
 
+class Shelf(dict[Any, Any]):
+    """Work that is kept for a later call, and that a copy does without."""
+
+    def __reduce__(self) -> Any:
+        return Shelf, ()
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A state-space model, or without `state` and `transition` a static one.
@@ -106,6 +113,10 @@ class Model:
         """The names that functions ask for and only the data can supply."""
         asked = self.transition_names | names_taken([*self.sensors, *filter(callable, self.priors.values())])
         return sorted(asked - {*self.variables, *self.observed, *RESERVED})
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf()
 
     def _check_parts(self) -> None:
         if not isinstance(self.transition, Transition | ODE | None):

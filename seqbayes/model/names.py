@@ -1,5 +1,7 @@
 """Where each name of a model lives: among the unknowns, in the row, or as a constant."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from seqbayes.errors import ModelError, warn
@@ -18,6 +20,7 @@ from seqbayes.tracing.symbols import ROW, UNKNOWN
 class Names:
     def __init__(self, model: Model, schema: Schema) -> None:
         self.model, self.schema = model, schema
+        self.checks: list[Callable[[], bool]] = []
         for name in sorted((model.known.keys() & schema.available) - {*model.observed}):
             warn(f"the parameter {name!r} hides the data's {name!r}; drop it from parameters= to read the data's")
         self._lay_out({name: prior for name, prior in model.priors.items() if not callable(prior)})
@@ -42,7 +45,7 @@ class Names:
                 arguments[name] = Argument(ROW, start, column.shape, integer=column.integer, labels=column.labels)
                 start += column.size
         moving = sum(unknown.prior.size for unknown in self.unknowns if unknown.moves)
-        return Scope(arguments, self.probe, moving, model.observed, schema.available)
+        return Scope(arguments, self.probe, moving, model.observed, schema.available, self.checks)
 
     def _lay_out(self, priors: dict[str, Distribution]) -> None:
         self.unknowns: list[Unknown] = []

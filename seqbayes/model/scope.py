@@ -4,6 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from seqbayes.model.declarations import Linear
 from seqbayes.model.labelled import NamedLayout
 from seqbayes.model.signatures import name_of, names_taken, parameters_of
 from seqbayes.tracing.arguments import CONSTANT, Argument
-from seqbayes.tracing.function import NO_RNG, Function, Probe
+from seqbayes.tracing.function import NO_RNG, TRACED, Function, Probe, trace
 from seqbayes.tracing.layout import Layout, Misshapen
+from seqbayes.tracing.namespace import draws_random_numbers
 from seqbayes.tracing.symbols import UNKNOWN
 from seqbayes.tracing.vectorized import Vectorized
 
@@ -31,6 +33,7 @@ class Scope:
     states: int
     observed: tuple[str, ...]
     available: tuple[Any, ...]
+    checks: list[Callable[[], bool]]  # for each function bound so far, whether it still does the same
 
     def including(self, **arguments: Argument) -> "Scope":
         return replace(self, arguments=self.arguments | arguments)
@@ -79,10 +82,15 @@ class Scope:
 
     def function(self, owner: str, given: Any, layout: Layout) -> Function:
         """Bind a function, a `Linear`, or a setting."""
-        if isinstance(given, Linear):
-            return self._linear(owner, given, layout)
         label = owner if not callable(given) or name_of(given) == "<lambda>" else f"{owner} `{name_of(given)}`"
-        call, arguments = self.positional(label, given)
+        function = self._bind(label, given, layout)
+        self.checks.append(partial(self._is_unchanged, function, given, layout))
+        return function
+
+    def _bind(self, label: str, given: Any, layout: Layout) -> Function:
+        if isinstance(given, Linear) and (large := self._large_linear(label, given, layout)):
+            return large
+        call, arguments = self._as_call(label, given, layout)
         if callable(given) or any(argument.source != CONSTANT for argument in arguments):
             return Function.of(label, call, arguments, layout, self.probe)
         try:
@@ -90,35 +98,48 @@ class Scope:
         except Misshapen as error:
             raise ModelError(f"{label} is {error}") from None
 
-    def _linear(self, owner: str, linear: Linear, layout: Layout) -> Function:
-        if not self.states:
-            raise ModelError(f"{owner} is Linear, which acts on the state, but the model has none; use a function")
-        layouts = {
-            "matrix": Layout({"matrix": (layout.size, self.states)}),
-            "offset": NamedLayout(layout.shapes, broadcast=True),
-        }
-        labels = {key: f"the {key} of {owner}" for key in layouts}
-        bound = [self.function(labels[key], getattr(linear, key), layouts[key]) for key in layouts]
-        state = Argument(UNKNOWN, 0, (self.states,))
-        if not any(each.arguments or each.random for each in bound):
-            matrix, offset = (each(*self.probe)[:, 0] for each in bound)
-            matrix = matrix.reshape(layout.size, -1)
-            if np.count_nonzero(matrix) > _LARGEST_TRACED_MATRIX or matrix.size > 10 * _LARGEST_TRACED_MATRIX:
-                operator = sparse.csr_array(matrix) if np.count_nonzero(matrix) < matrix.size / 20 else matrix
-                product = Vectorized(lambda x: operator @ x + offset[:, None])
-                function = Function.of(owner, product, [state], layout, self.probe)
-                function.matrix = matrix
-                return function
-        (matrix_of, matrix_takes), (offset_of, offset_takes) = (
-            self.positional(labels[key], getattr(linear, key)) for key in layouts
-        )
-        matrix_layout, offset_layout = layouts.values()
+    def _is_unchanged(self, function: Function, given: Any, layout: Layout) -> bool:
+        """A function's globals and arrays may have changed since, which only tracing it again can tell."""
+        if function.route > TRACED:
+            return False
+        call, arguments = self._as_call(function.label, given, layout)
+        if function.record is None:
+            return np.array_equal(layout.flatten(call(*(each.value for each in arguments))), function.value[:, 0])
+        return not draws_random_numbers(call) and trace(call, arguments, layout)[1] == function.record
+
+    def _as_call(self, owner: str, given: Any, layout: Layout) -> tuple[Callable[..., Any], list[Argument]]:
+        if not isinstance(given, Linear):
+            return self.positional(owner, given)
+        matrix_of, matrix_takes = self.positional(f"the matrix of {owner}", given.matrix)
+        offset_of, offset_takes = self.positional(f"the offset of {owner}", given.offset)
+        matrix_layout, offset_layout = self._linear_layouts(layout)
 
         def apply(x: Any, *values: Any) -> Any:
             matrix = matrix_layout.flatten(matrix_of(*values[: len(matrix_takes)]))
             return matrix.reshape(-1, len(x)) @ x + offset_layout.flatten(offset_of(*values[len(matrix_takes) :]))
 
-        return Function.of(owner, apply, [state, *matrix_takes, *offset_takes], layout, self.probe)
+        return apply, [Argument(UNKNOWN, 0, (self.states,)), *matrix_takes, *offset_takes]
+
+    def _linear_layouts(self, layout: Layout) -> tuple[Layout, Layout]:
+        return Layout({"matrix": (layout.size, self.states)}), NamedLayout(layout.shapes, broadcast=True)
+
+    def _large_linear(self, owner: str, linear: Linear, layout: Layout) -> Function | None:
+        """Check a `Linear`, and bind it as one matrix product if it is constant and too large to trace."""
+        if not self.states:
+            raise ModelError(f"{owner} is Linear, which acts on the state, but the model has none; use a function")
+        pieces = zip(("matrix", "offset"), self._linear_layouts(layout), strict=True)
+        bound = [self.function(f"the {key} of {owner}", getattr(linear, key), each) for key, each in pieces]
+        if any(each.arguments or each.random for each in bound):
+            return None
+        matrix, offset = (each(*self.probe)[:, 0] for each in bound)
+        matrix = matrix.reshape(layout.size, -1)
+        if np.count_nonzero(matrix) <= _LARGEST_TRACED_MATRIX and matrix.size <= 10 * _LARGEST_TRACED_MATRIX:
+            return None
+        operator = sparse.csr_array(matrix) if np.count_nonzero(matrix) < matrix.size / 20 else matrix
+        product = Vectorized(lambda x: operator @ x + offset[:, None])
+        function = Function.of(owner, product, [Argument(UNKNOWN, 0, (self.states,))], layout, self.probe)
+        function.matrix = matrix
+        return function
 
 
 def _substitute(setting: Any, values: dict[str, Any]) -> Any:

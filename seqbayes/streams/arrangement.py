@@ -47,7 +47,7 @@ def chunked_names(model: Model, data: xr.Dataset) -> list[str]:
     return [
         name
         for name in (*model.observed, *model.input_names)
-        if name in variables and variables[name].chunks is not None
+        if name in variables and not variables[name]._in_memory and variables[name].chunks is not None
     ]
 
 
@@ -80,7 +80,7 @@ class Arrangement:
 
     @property
     def series_count(self) -> int:
-        return self.rows // self.length * len(self.groups)
+        return self.rows // self.length * len(self.group_sizes)
 
     def labels(self, row: int) -> dict[Hashable, Any]:
         """What names the series that a row belongs to."""
@@ -150,10 +150,19 @@ class Arrangement:
         return codes
 
     @cached_property
+    def by_group(self) -> Indices:
+        """The positions along time, label by label, in the order in which the labels first appear."""
+        return np.argsort(self.codes, kind="stable")
+
+    @cached_property
+    def group_sizes(self) -> Indices:
+        return np.bincount(self.codes)
+
+    @cached_property
     def groups(self) -> list[Indices]:
-        """The positions along time of each label, in the order in which the labels first appear."""
-        order, ends = np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum().tolist()
-        return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        """The same, as an array for each label."""
+        ends = self.group_sizes.cumsum().tolist()
+        return [self.by_group[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     @cached_property
     def _labelling(self) -> list[tuple[Hashable, tuple[Hashable, ...], Any]]:

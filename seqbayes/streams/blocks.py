@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -16,7 +16,8 @@ from seqbayes.filters.report import Report
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.model import Model
 from seqbayes.model.schema import Schema
-from seqbayes.streams.fleet import filter_legs, in_use, plan
+from seqbayes.streams.fleet import filter_legs
+from seqbayes.streams.legs import in_use, plan
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import fields, on_grid
 from seqbayes.streams.runner import Runner, Track, count_points
@@ -93,9 +94,9 @@ def filter_block(
     out = job.report(runner.model, observations.rows)
 
     used = in_use(observations, job.lone) if used is None else used[:, block.groups]
-    numbers = (np.arange(len(used))[:, None] * len(job.paces) + block.groups).ravel().tolist()
+    numbers = (np.arange(len(used))[:, None] * len(job.paces) + block.groups).ravel()
     legs = plan(observations, [job.paces[group] for group in block.groups], used, job.lone)
-    legs = [leg._replace(series=numbers[leg.series]) for leg in legs]
+    legs = replace(legs, series=numbers[legs.series])
     tracks = None if earlier is None and block.last else carry.tracks
     reservations = filter_legs(runner, observations, legs, out, False, tracks, job.threads)
 

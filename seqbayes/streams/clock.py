@@ -58,14 +58,16 @@ class Clock(Struct):
         fill(self.held, np.nan)
 
     def most_steps(self, table: Table, indices: Indices) -> int:
-        """No more predictions than these lead through the coming rows."""
+        """No more predictions, and changes of series, than these lead through the coming rows."""
+        firsts = table.firsts[indices] if len(table.firsts) else np.zeros(len(indices), bool)
         if self.kind in (CONTINUOUS, EVERY_ROW):
             return len(indices)
         if self.kind == STATIC or not self.step:
-            return 0
+            return int(firsts.sum())
         ticks = np.vstack([(self.time, self.time_part), table.ticks[indices % len(table.ticks)]])
         gaps = np.maximum(np.diff(ticks, axis=0) @ np.ones(2), 0)
-        return int(np.floor(gaps / (self.step * (_SHORTEST_MONTH if self.kind == CALENDAR else 1)) + 0.6).sum())
+        steps = np.floor(gaps / (self.step * (_SHORTEST_MONTH if self.kind == CALENDAR else 1)) + 0.6)
+        return int(np.where(firsts, 1, steps).sum())
 
     @compiled
     def passes_by(self, table: Table, index: int, observed: bool) -> bool:

@@ -21,7 +21,7 @@ from seqbayes.model.model import Model
 from seqbayes.model.schema import Schema
 from seqbayes.streams.arrangement import Arrangement, chunked_names
 from seqbayes.streams.blocks import Block, Job, carry_of, filter_block, survey
-from seqbayes.streams.fleet import paces_of
+from seqbayes.streams.legs import paces_of
 from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import Field, check_names, fields, provenance, what_to_keep, with_coordinates

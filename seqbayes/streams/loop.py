@@ -32,11 +32,15 @@ def filter_rows(
         passing = clock.passes_by(table, index, observed)
         if len(table.firsts):
             if table.firsts[index]:
+                if history.recording:
+                    history.end_series(belief)
                 unpack(belief, table.prior)
                 clock.reset()
             if not clock.started:
                 if passing:
                     clock.see(table, index)
+                    if history.recording:
+                        history.place(index, -1.0)
                     continue
                 clock.start(table.ticks, table.months, table.position(index))
         current, draws = (duplicate(belief, spare), spare_rng) if passing else (belief, rng)

@@ -15,6 +15,7 @@ from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.results import check_names, fields, provenance, to_dataset, what_to_keep
 from seqbayes.streams.runner import Runner, seed_from
+from seqbayes.streams.shelf import borrowed_runner
 
 
 def run(
@@ -69,10 +70,10 @@ def run_with(
 
     observations = Observations(model, data, dim, series)
     require_room(model, observations.schema, method, observations.rows, keep)
-    runner = make_runner(model, observations.schema, method, seed_from(rng))
-    keep = what_to_keep(keep, runner.model.size)
-    out = Report(runner.model, observations.rows, keep, method.health)
-    check_names(fields(runner.model, out, keep), [*observations.grid, series])
-    filter_all(runner, observations, out, progress)
-    attrs = provenance(method, runner.model, runner.seed)
-    return to_dataset(fields(runner.model, out, keep), runner.model, observations, attrs)
+    with borrowed_runner(make_runner, model, observations.schema, method, seed_from(rng)) as runner:
+        keep = what_to_keep(keep, runner.model.size)
+        out = Report(runner.model, observations.rows, keep, method.health)
+        check_names(fields(runner.model, out, keep), [*observations.grid, series])
+        filter_all(runner, observations, out, progress)
+        attrs = provenance(method, runner.model, runner.seed)
+        return to_dataset(fields(runner.model, out, keep), runner.model, observations, attrs)

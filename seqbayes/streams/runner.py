@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -58,7 +59,9 @@ def seed_from(rng: Any) -> int:
     """A whole number that stands for `rng=`, so that it can be recorded."""
     if isinstance(rng, int | np.integer) and rng >= 0:
         return int(rng)
-    if rng is None or isinstance(rng, np.random.Generator | np.random.SeedSequence | np.random.BitGenerator):
+    if rng is None:
+        return secrets.randbits(63)
+    if isinstance(rng, np.random.Generator | np.random.SeedSequence | np.random.BitGenerator):
         return int(np.random.default_rng(rng).integers(2**63))
     raise SeqbayesError(f"rng= must be a whole number from 0 up or a NumPy Generator, not {rng!r}")
 
@@ -131,17 +134,17 @@ class Runner:
         return self.compiled and alike
 
     def advance_together(
-        self, table: Table, pace: Pace, series: list[Indices], out: Report, progress: Callable[[int], Any]
+        self, table: Table, pace: Pace, rows: Indices, lengths: Indices, out: Report, progress: Callable[[int], Any]
     ) -> None:
         """Filter whole series, one after another. Starting each from Python takes as long as a hundred rows."""
         table, track = copy.copy(table), self.new_track(table, pace, ())
         if pace.kind == CALENDAR:
             table.months = table.timeline.months
-        self.begin(track, table, series[0][0], out)
+        self.begin(track, table, rows[0], out)
         table.firsts, table.prior = np.zeros(len(table.y), bool), np.empty(packed_length(track.belief))
-        table.firsts[[rows[0] for rows in series]] = True
+        table.firsts[rows[lengths.cumsum() - lengths]] = True
         pack_belief(track.belief, table.prior)
-        self.proceed(track, table, np.concatenate(series), out, progress)
+        self.proceed(track, table, rows, out, progress)
 
     def proceed(
         self, track: Track, table: Table, indices: Indices, out: Report, progress: Callable[[int], Any]

@@ -40,8 +40,8 @@ def smooth_rows(
     row, history = model.row, out.history
     for index in indices:
         out.index, node, lead = index, history.nodes[index], history.leads[index]
-        horizon, next_node = min(node + lag, history.count), node + (lead > 0)
-        if next_node > horizon:  # nothing later is known, so the forecast stands
+        horizon, next_node = min(node + lag, history.end_after(node)), node + (lead > 0)
+        if lead < 0 or next_node > horizon:  # nothing later is known, so the forecast stands
             continue
         if horizon != history.horizon:
             history.horizon = history.node = horizon
@@ -72,8 +72,6 @@ def smooth_rows(
 class Smoother(Runner):
     """Each call of `advance` takes its last row for the end of the series."""
 
-    takes_series_together = False
-
     def __init__(self, model: Model, schema: Schema, method: Filter, seed: int, lag: int | None = None) -> None:
         super().__init__(model, schema, method, seed)
         require_smoothable(self, lag)
@@ -94,7 +92,9 @@ class Smoother(Runner):
         history.first = history.count = 0
         draws = _generators_after(track.rng) if self.method.random else (track.rng, track.spare_rng)
         length = history.beliefs.shape[1] or self.model.size * max(count_points(self.method), 1)
-        block, settled = max(self.lag, _BLOCK // length, 1), 0
+        firsts = np.flatnonzero(table.firsts[indices]) if len(table.firsts) else np.zeros(1, int)
+        longest = int(np.diff(firsts, append=len(indices)).max())
+        block, settled = max(min(self.lag, longest), _BLOCK // length, 1), 0
         for start in range(0, len(indices), block):
             rows, oldest = indices[start : start + block], history.count
             oldest = history.nodes[indices[settled]] if settled < start else oldest
@@ -105,7 +105,8 @@ class Smoother(Runner):
 
             ready = indices[settled : start + block]
             if start + block < len(indices):
-                ready = ready[history.nodes[ready] + self.lag < history.count]
+                in_ended_series = settled + np.arange(len(ready)) < firsts[firsts < start + block].max()
+                ready = ready[in_ended_series | (history.nodes[ready] + self.lag < history.count)]
             self._go_back(track.belief, ready, draws, out, lambda done: progress(done - done // 2))
             settled += len(ready)
 
@@ -121,6 +122,7 @@ class Smoother(Runner):
     ) -> None:
         healths, smoothed = out.healths[indices], self.spares[0]
         out.observed, self.history.horizon = False, -1
+        self.history.end = self.history.searched = self.history.count
         steps, spares, (rng, spare_rng) = self.steps, self.spares[1:], draws
         with self.blas():
             for rows in self.back_slicer(indices[::-1].copy()):

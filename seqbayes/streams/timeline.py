@@ -121,28 +121,42 @@ class Timeline:
 
     def pace(self, rows: Indices) -> Pace:
         """For one series, whose times are at these positions."""
-        if self.declared_pace != Pace(FIXED):
-            return self.declared_pace
-        if self.start is not None and not np.ptp(self.ticks[rows], axis=0).any():
-            return Timeline(np.append(self.start.values, self.values[rows[0]]), self.model)._implied(np.arange(2))
-        return self._implied(rows)
+        return self.paces(rows, np.array([len(rows)]))[0]
 
-    def _implied(self, rows: Indices) -> Pace:
-        differences = np.diff(self.ticks.take(rows, axis=0), axis=0)
-        gaps = differences[:, 0] + differences[:, 1]
-        positive = gaps[gaps > 0]
-        if not len(positive):
-            return Pace(FIXED)
-        step = float(positive.min())
-        if self.values.dtype.kind in "MO" and step >= 26 * _DAY:
-            months = np.diff(self.months[rows])[gaps > 0]
-            days, days_left = self._days[:, rows]
-            same_day = np.ptp(days) == 0 or np.ptp(days_left) == 0
-            # Mid-month stamps and last trading days wander a little.
-            near = min(np.ptp(days), np.ptp(days_left)) <= 4 and (positive % step).any()
-            if months.all() and (same_day or near):
-                return Pace(CALENDAR, float(months.min()))
-        return Pace(FIXED, step)
+    def paces(self, rows: Indices, lengths: Indices) -> list[Pace]:
+        """For several, whose positions follow one another."""
+        if self.declared_pace != Pace(FIXED):
+            return [self.declared_pace] * len(lengths)
+        firsts = lengths.cumsum() - lengths
+        gaps = self._gaps(rows)
+        gaps[firsts] = 0.0
+        steps = np.minimum.reduceat(np.where(gaps > 0, gaps, np.inf), firsts).tolist()
+        fixed = {step: Pace(FIXED, step if step < np.inf else 0.0) for step in set(steps)}
+        paces, may_be_monthly = [fixed[step] for step in steps], self.values.dtype.kind in "MO"
+        for number in (number for number, step in enumerate(steps) if step >= 26 * _DAY):
+            own = slice(firsts[number], firsts[number] + lengths[number])
+            if steps[number] < np.inf:
+                paces[number] = (may_be_monthly and self._monthly(rows[own], gaps[own][1:])) or paces[number]
+            elif self.start is not None and not gaps[own].any():
+                from_start = Timeline(np.append(self.start.values, self.values[rows[own][0]]), self.model)
+                from_start.start = None
+                paces[number] = from_start.pace(np.arange(2))
+        return paces
+
+    def _gaps(self, rows: Indices) -> Vector:
+        """From the position before each."""
+        ticks, gaps = self.ticks.take(rows, axis=0), np.zeros(len(rows))
+        differences = ticks[1:] - ticks[:-1]
+        gaps[1:] = differences[:, 0] + differences[:, 1]
+        return gaps
+
+    def _monthly(self, rows: Indices, gaps: Vector) -> Pace | None:
+        positive, months = gaps[gaps > 0], np.diff(self.months[rows])[gaps > 0]
+        days, days_left = self._days[:, rows]
+        same_day = np.ptp(days) == 0 or np.ptp(days_left) == 0
+        # Mid-month stamps and last trading days wander a little.
+        near = min(np.ptp(days), np.ptp(days_left)) <= 4 and (positive % positive.min()).any()
+        return Pace(CALENDAR, float(months.min())) if months.all() and (same_day or near) else None
 
     @cached_property
     def _days(self) -> Matrix:

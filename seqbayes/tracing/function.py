@@ -62,6 +62,7 @@ class Function(Struct):
     no_draws: Words  # if not empty, any generator but the one with these words goes to `draw_path` instead
     rates: Any = None  # the function that the solver integrates
     row_tapes: Any = None  # for one that may be traceable within a row
+    record: Any = None  # equal for two traces only if they did the same arithmetic
     label: str
     random: bool
     outputs: list[Any] | None  # symbols, if it was traced
@@ -221,13 +222,8 @@ class Function(Struct):
     def _trace(self, function: Any, layout: Layout, probe: Probe) -> "Function":
         if self.random:
             raise Untraceable
-        graph, symbolic = Graph(), accepting_symbols(function)
-
-        def run() -> list[Any]:
-            result = layout.flatten(symbolic(*[each.symbolic(graph) for each in self.arguments]))
-            return [each if type(each) is Symbol else float(each) for each in result]
-
-        traced = Function.traced(self.label, graph.follow_every_path(run), self.arguments)
+        outputs, record = trace(function, self.arguments, layout)
+        traced = Function.traced(self.label, outputs, self.arguments)
         plain = Function(self.label, POINTWISE, self.size, self.arguments)
         plain.layout, plain.call = layout, getattr(function, "py_func", function)
         expected = plain(*probe)
@@ -235,7 +231,7 @@ class Function(Struct):
             self.random = not _agree(plain(*probe), expected)
             self.shared &= not self.random
             raise Untraceable
-        traced.layout, traced.call = plain.layout, plain.call
+        traced.layout, traced.call, traced.record = plain.layout, plain.call, record
         return traced
 
     def _check_points_are_independent(self, probe: Probe) -> None:
@@ -267,6 +263,18 @@ class Function(Struct):
                     f"{self.label} is declared vectorized, but works only for {size} points, so it takes them for "
                     "components; the points lie along the last axis, as in matrix @ x or vector[:, None] * x"
                 )
+
+
+def trace(function: Any, arguments: list[Argument], layout: Layout) -> tuple[list[Any], Any]:
+    """A function's outputs as symbols or numbers, and a record of how they came about."""
+    graph, symbolic = Graph(), accepting_symbols(function)
+
+    def run() -> list[Any]:
+        result = layout.flatten(symbolic(*[each.symbolic(graph) for each in arguments]))
+        return [each if type(each) is Symbol else float(each) for each in result]
+
+    outputs = graph.follow_every_path(run)
+    return outputs, [*graph.symbols, *[each.number if type(each) is Symbol else repr(each) for each in outputs]]
 
 
 def _agree(a: Matrix, b: Matrix, tolerance: float = 1e-7) -> bool:

@@ -22,10 +22,12 @@ from seqbayes.inference.likelihood.protocol import (
     noise_at,
 )
 from seqbayes.kernels.compiled import Matrix, Vector
+from seqbayes.kernels.threads import cores
 from seqbayes.model.names import Names
 from seqbayes.model.schema import Column
 from seqbayes.model.space import Space
-from seqbayes.streams.fleet import cores, filter_legs, in_use, paces_of, plan
+from seqbayes.streams.fleet import advance_legs, filter_legs
+from seqbayes.streams.legs import in_use, paces_of, plan
 from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.runner import Runner
@@ -107,10 +109,7 @@ class FilterLikelihood:
         runner.seed = seed
         runner.model.row.give(point)
         try:
-            for leg in self._legs:
-                labels = observations.labels(leg.rows[0]).values() if self.random else ()
-                track = runner.new_track(observations.table, leg.pace, labels)
-                runner.advance(track, observations.table, leg.rows, out, self._stop_if_abandoned)
+            advance_legs(runner, observations, self._legs, None, out, self._stop_if_abandoned)
         except SeqbayesError:
             return -np.inf
         self._seconds = time.perf_counter() - began

@@ -1,0 +1,43 @@
+"""Keeping a model's runner from one call of `run` for the next, since binding takes longer than a short run."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from seqbayes.filters.protocol import Filter
+from seqbayes.model.model import Model
+from seqbayes.model.schema import Schema
+from seqbayes.streams.runner import Runner
+
+_MOST_NUMBERS = 20_000  # in a belief; a larger runner would hold on to megabytes
+
+
+@contextmanager
+def borrowed_runner(
+    make: Callable[..., Runner], model: Model, schema: Schema, method: Filter, seed: int
+) -> Iterator[Runner]:
+    """It is off the shelf while in use, so that no two threads share one, and stays off if the run fails."""
+    key = _what_binding_reads(model, schema, method) if make is Runner else None
+    runner = model.shelf.pop(key, None)
+    if runner is None or not runner.model.is_current():
+        runner = make(model, schema, method, seed)
+    runner.seed, runner.model.schema, runner.model.row.complaint = seed, schema, ""
+    yield runner
+    size = max(runner.model.size, runner.model.observed)
+    if key and runner.compiled and max(runner.entries, size**2) <= _MOST_NUMBERS:
+        model.shelf.clear()
+        model.shelf[key] = runner
+
+
+def _what_binding_reads(model: Model, schema: Schema, method: Filter) -> bytes | None:
+    """Besides the model's functions. A user's own method may read anything."""
+    if not type(method).__module__.startswith("seqbayes."):
+        return None
+    inputs = {
+        name: replace(column, example=None, labels=column.labels and []) for name, column in schema.inputs.items()
+    }
+    sizes = [schema.sizes.get(dim) for dim in model.own_dims]
+    ranges: list[Any] = [(each.bounds, each.period) for each in model.variables.values()]
+    return pickle.dumps((method, schema.observed, inputs, sizes, ranges, schema.available))
