@@ -26,18 +26,15 @@ class Stack(Struct):
     """Rows that are to be rotated into a root, which uses them up. A root's zero pivots must head zero rows."""
 
     rows: PaddedMatrix
-    weights: PaddedVector
-    pulls: PaddedVector  # e/s
-    shares: PaddedVector  # we
+    factors: PaddedMatrix  # for each row its weight, its pull e/s, and its share we
 
     def __init__(self, height: int, width: int) -> None:
-        self.rows = np.zeros((height, width))
-        self.weights = self.pulls = self.shares = np.zeros(height)
+        self.rows, self.factors = np.zeros((height, width)), np.zeros((3, height))
 
     @compiled
     def absorb_into(self, root: PaddedMatrix, width: int) -> None:
         """Add `rows.T @ rows` to the root's covariance, over the first `width` variables."""
-        triangularise(self, root, self.rows, width, self.pulls[:0], root[:0], root[:0])
+        triangularise(self, root, self.rows, width, root[0][:0], root[:0], root[:0])
 
 
 @tiled
@@ -57,7 +54,7 @@ def triangularise(
 
     A column whose variance is zero in `root`, and at most its floor in `rows`, counts as rounding.
     """
-    weights, pulls, shares = stack.weights, stack.pulls, stack.shares
+    weights, pulls, shares = stack.factors[0], stack.factors[1], stack.factors[2]
     width, further = min(width, root.shape[1]), rest.shape[1] if len(rest) else 0
     for j in range(0, len(rows), LANES):
         store(weights, j, 1.0)
@@ -89,7 +86,7 @@ def triangularise(
 @inlined
 def _plan(stack: Stack, rows: PaddedMatrix, rest: PaddedMatrix, column: int, square: float) -> tuple[float, int]:
     """Set the rows' factors for a column; returns the final s, and the last row that has any."""
-    weights, pulls, shares, last = stack.weights, stack.pulls, stack.shares, -1
+    weights, pulls, shares, last = stack.factors[0], stack.factors[1], stack.factors[2], -1
     square, inverse = (0.0, 0.0) if square < TINY else (square, 1 / square)
     for j in range(len(rows) - 1, -1, -1):
         entry, weight = rows[j, column], weights[j]

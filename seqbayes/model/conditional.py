@@ -31,6 +31,7 @@ from seqbayes.model.space import Space
 from seqbayes.tracing.function import TRACED, Function
 
 HUGE = float(np.finfo(float).max)
+_NO_STACK = Stack(0, 0)
 
 
 class Conditional(Struct):
@@ -65,7 +66,7 @@ class Conditional(Struct):
         self.natural = np.empty((space.size if space.distorts else 0, count))
         size = part.size * part.correlated
         self.covariance, self.root = np.empty((2, size, size))
-        self.columns, self.selection = Stack(size, size), np.zeros((size, size))
+        self.columns, self.selection = Stack(size, size) if size else _NO_STACK, np.zeros((size, size))
         # Sigma points may overshoot a count's floor, though the belief does not.
         floor = 0.0 if part.family in (POISSON, NEGATIVE_BINOMIAL) and not space.gaussian else -HUGE
         positive = 0.0 if not part.is_sensor else TINY

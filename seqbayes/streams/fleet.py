@@ -10,16 +10,19 @@ import numpy as np
 
 from seqbayes.errors import SeqbayesError, warn
 from seqbayes.filters.report import Report
+from seqbayes.kernels.compiled import Indices
 from seqbayes.kernels.threads import cores
 from seqbayes.streams.legs import Legs, in_use, paces_of, plan
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.progress import progress_bar
 from seqbayes.streams.runner import Runner, Track
+from seqbayes.streams.table import Table
 from seqbayes.tracing.function import VECTORIZED
 
 _WORK_FOR_A_THREAD = 20_000  # rows × points; less does not repay binding the model again
 _WORK_IN_A_SERIES = 50  # with less, threads would mostly wait for each other's Python
 _SERIES_TO_A_PACE = 30  # with fewer, starting them together saves nothing
+_MOST_PACES = 50  # each takes a pass over the whole table
 
 
 def filter_all(runner: Runner, observations: Observations, out: Report, progress: bool | None = False) -> None:
@@ -92,10 +95,9 @@ def advance_legs(
 ) -> None:
     """Filter these series in this thread."""
     table = observations.table
-    if tracks is None and runner.takes_series_together and len(legs.paces) < len(legs) / _SERIES_TO_A_PACE:
-        for number, pace in enumerate(legs.paces):
-            if alike := legs.where(legs.pace_numbers == number):
-                runner.advance_together(table, pace, alike.rows, alike.lengths, out, progress)
+    if tracks is None and len(legs) > 1 and (lines := lined_up(runner, table, legs, out)):
+        for line in lines:
+            runner.proceed(*line, out, progress)
         return
     for series, pace, rows in legs:
         if tracks is None or (track := tracks.get(series)) is None:
@@ -106,6 +108,16 @@ def advance_legs(
             if tracks is not None:
                 tracks[series] = track
         runner.advance(track, table, rows, out, progress)
+
+
+def lined_up(runner: Runner, table: Table, legs: Legs, out: Report) -> list[tuple[Track, Table, Indices]]:
+    """For each pace, what `Runner.proceed` needs to take all its series at once; empty if they must go singly."""
+    if not runner.takes_series_together or len(legs.paces) > min(1 + len(legs) // _SERIES_TO_A_PACE, _MOST_PACES):
+        return []
+    by_pace = ((pace, legs.where(legs.pace_numbers == number)) for number, pace in enumerate(legs.paces))
+    return [
+        (*runner.line_up(table, pace, each.rows, each.lengths, out), each.rows) for pace, each in by_pace if each
+    ]
 
 
 @contextmanager

@@ -133,10 +133,13 @@ class Runner:
         alike = not (self.method.random or self.model.prior.dependent) and self.model.declared.start is None
         return self.compiled and alike
 
-    def advance_together(
-        self, table: Table, pace: Pace, rows: Indices, lengths: Indices, out: Report, progress: Callable[[int], Any]
-    ) -> None:
-        """Filter whole series, one after another. Starting each from Python takes as long as a hundred rows."""
+    def line_up(
+        self, table: Table, pace: Pace, rows: Indices, lengths: Indices, out: Report
+    ) -> tuple[Track, Table]:
+        """A track and a table with which `proceed` filters whole series, one after another, as often as asked.
+
+        Starting each from Python takes as long as a hundred rows.
+        """
         table, track = copy.copy(table), self.new_track(table, pace, ())
         if pace.kind == CALENDAR:
             table.months = table.timeline.months
@@ -144,7 +147,7 @@ class Runner:
         table.firsts, table.prior = np.zeros(len(table.y), bool), np.empty(packed_length(track.belief))
         table.firsts[rows[lengths.cumsum() - lengths]] = True
         pack_belief(track.belief, table.prior)
-        self.proceed(track, table, rows, out, progress)
+        return track, table
 
     def proceed(
         self, track: Track, table: Table, indices: Indices, out: Report, progress: Callable[[int], Any]

@@ -1,5 +1,6 @@
 """What a traced function reads, and whether it is affine."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,19 @@ from seqbayes.tracing.symbols import UNKNOWN, WHERE, Combination, Symbol
 
 
 def needed(outputs: list[Any]) -> list[Symbol]:
-    """The symbols that the outputs depend on, operands first."""
-    found: dict[int, Symbol] = {}
-    pending = list(outputs)
+    """The symbols that the outputs depend on, each soon after its operands, while those are in the cache."""
+    seen: set[int] = set()
+    order: list[Symbol] = []
+    pending: list[tuple[Any, Iterator[Any]]] = [(None, iter(outputs))]
     while pending:
-        symbol = pending.pop()
-        if type(symbol) is Symbol and symbol.number not in found:
-            found[symbol.number] = symbol
-            pending += symbol.operands
-    return [found[number] for number in sorted(found)]
+        for each in pending[-1][1]:
+            if type(each) is Symbol and each.number not in seen:
+                seen.add(each.number)
+                pending.append((each, iter(each.operands)))
+                break
+        else:
+            order.append(pending.pop()[0])
+    return order[:-1]
 
 
 def varies(value: Any) -> bool:
@@ -35,10 +40,11 @@ def unknowns_read(outputs: list[Any]) -> list[frozenset[int]]:
 def is_affine(outputs: list[Any]) -> bool:
     """Whether the outputs are a matrix times the unknowns plus an offset, both of which the row may set."""
     for symbol in filter(varies, needed(outputs)):
-        operation, varying = symbol.operation, [varies(each) for each in symbol.operands]
+        if type(operation := symbol.operation) is Combination:
+            continue
+        varying = [varies(each) for each in symbol.operands]
         if not (
-            type(operation) is Combination
-            or operation in (UNKNOWN, np.add, np.subtract, np.negative)
+            operation in (UNKNOWN, np.add, np.subtract, np.negative)
             or (operation is np.multiply and not all(varying))
             or (operation is np.divide and not varying[1])
             or (operation is WHERE and not varying[0])

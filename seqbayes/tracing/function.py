@@ -20,7 +20,7 @@ from seqbayes.tracing.by_row import RowTapes
 from seqbayes.tracing.layout import Layout, Misshapen
 from seqbayes.tracing.namespace import accepting_symbols, draws_random_numbers
 from seqbayes.tracing.native import Native, with_python_errors
-from seqbayes.tracing.symbols import ROW, UNKNOWN, Graph, Symbol, Untraceable
+from seqbayes.tracing.symbols import ROW, UNKNOWN, Graph, Symbol, Untraceable, name_of
 from seqbayes.tracing.tape import Tape
 from seqbayes.tracing.vectorized import Vectorized
 from seqbayes.tracing.watch import Watch
@@ -274,7 +274,7 @@ def trace(function: Any, arguments: list[Argument], layout: Layout) -> tuple[lis
         return [each if type(each) is Symbol else float(each) for each in result]
 
     outputs = graph.follow_every_path(run)
-    return outputs, [*graph.symbols, *[each.number if type(each) is Symbol else repr(each) for each in outputs]]
+    return outputs, [*graph.symbols, *map(name_of, outputs)]
 
 
 def _agree(a: Matrix, b: Matrix, tolerance: float = 1e-7) -> bool:

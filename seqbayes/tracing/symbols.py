@@ -42,7 +42,7 @@ class Symbol:
         self.graph, self.operation, self.operands = graph, operation, operands
         self.varies = varies  # from point to point, rather than only from row to row
         self.number = len(graph.symbols)
-        self.boolean = operation in _COMPARISONS
+        self.boolean = type(operation) is np.ufunc and operation in _COMPARISONS
 
     def __bool__(self) -> bool:
         return self.graph.decide(self if self.boolean else apply(np.not_equal, self, 0.0))
@@ -124,10 +124,10 @@ class Graph:
         self.budget -= 1
         if self.budget < 0:
             raise Untraceable
-        key = (operation, *[each.number if type(each) is Symbol else repr(each) for each in operands])
-        if key not in self.symbols:
-            self.symbols[key] = Symbol(self, operation, operands, varies)
-        return self.symbols[key]
+        key = (operation, *map(name_of, operands))
+        if (symbol := self.symbols.get(key)) is None:
+            symbol = self.symbols[key] = Symbol(self, operation, operands, varies)
+        return symbol
 
     def decide(self, condition: Symbol) -> bool:
         """Which way the path being followed goes at a branch."""
@@ -157,25 +157,31 @@ class Graph:
         return results
 
 
+def name_of(value: Any) -> Any:
+    """What tells a symbol or a number from any other in its graph, −0 from 0 included."""
+    return (value.number,) if type(value) is Symbol else value or repr(value)
+
+
 def apply(operation: Any, *operands: Any) -> Any:
     """One elementwise operation on symbols and numbers."""
-    symbols = [each for each in operands if type(each) is Symbol]
-    if not symbols:
-        return operation(*operands)
-    if len(symbols) < len(operands):
-        if not all(isinstance(each, _NUMBERS) for each in operands):
+    graph, varies, all_boolean, converted = None, False, True, []
+    for each in operands:
+        if type(each) is Symbol:
+            graph, varies, all_boolean = each.graph, varies or each.varies, all_boolean and each.boolean
+        elif isinstance(each, _NUMBERS):
+            all_boolean, each = all_boolean and isinstance(each, bool | np.bool_), float(each)
+        elif any(type(other) is Symbol for other in operands):
             raise Untraceable
-        all_boolean = all(isinstance(each, bool | np.bool_) for each in operands if type(each) is not Symbol)
-        operands = tuple([each if type(each) is Symbol else float(each) for each in operands])
-    else:
-        all_boolean = True
-    if all_boolean and symbols[0].boolean and all(symbol.boolean for symbol in symbols):
+        converted.append(each)
+    if graph is None:
+        return operation(*operands)
+    if all_boolean:
         operation = _ON_BOOLEANS.get(operation) or _refuse()
-    if operation in _REWRITES and (rewritten := _REWRITES[operation](*operands)) is not None:
+    if operation in _REWRITES and (rewritten := _REWRITES[operation](*converted)) is not None:
         return rewritten
     if operation not in _COMPARISONS and not (len(operands) <= 3 and ufunc_loop(operation)):
         raise Untraceable
-    return symbols[0].graph.record(operation, operands, any(symbol.varies for symbol in symbols))
+    return graph.record(operation, tuple(converted), varies)
 
 
 def is_symbolic(value: Any) -> bool:
@@ -245,12 +251,10 @@ def _is(value: Any, constant: float) -> bool:
 
 
 def _product(a: Any, b: Any) -> Any:
-    for symbol, other in ((a, b), (b, a)):
-        if _is(other, 1):
-            return _number(symbol)
-        if _is(other, 0) and symbol.operation is UNKNOWN:  # which is never infinite or NaN
-            return 0.0
-    return None
+    symbol, other = (a, b) if type(a) is Symbol else (b, a)
+    if _is(other, 1):
+        return _number(symbol)
+    return 0.0 if _is(other, 0) and symbol.operation is UNKNOWN else None  # an unknown is never infinite or NaN
 
 
 # Operations in terms of fewer or cheaper ones; `None` leaves the operation as it is.

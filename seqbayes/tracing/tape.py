@@ -28,7 +28,7 @@ from seqbayes.kernels.compiled import (
 from seqbayes.kernels.compiled.lanes import load, store
 from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each
 from seqbayes.tracing.analysis import needed, varies
-from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol
+from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol, name_of
 
 _OWN = (
     np.multiply, np.add, np.subtract, np.divide, np.negative, np.sqrt, np.hypot, np.exp, np.log, np.arctan2,
@@ -69,20 +69,19 @@ class Tape(Struct):
         free: list[int] = []
 
         def place(value: Any) -> int:
-            key = value.number if type(value) is Symbol else repr(value)
-            if key not in places:
+            if (key := name_of(value)) not in places:
                 places[key] = free.pop() if free and varies(value) else len(initial)
                 initial.extend([0.0 if type(value) is Symbol else value] * (places[key] == len(initial)))
             return places[key]
 
         loads: dict[str, list[tuple[int, int]]] = {ROW: [], UNKNOWN: []}
-        for leaf in (symbol for symbol in symbols if symbol.operation in loads):
+        for leaf in (symbol for symbol in symbols if symbol.operation in (ROW, UNKNOWN)):
             loads[leaf.operation].append((place(leaf), leaf.operands[0]))
         code: dict[bool, list[tuple[int, ...]]] = {False: [], True: []}
         terms: list[int] = []
         weights: list[float] = []
         read_by_points = list(outputs)
-        for symbol in (symbol for symbol in symbols if symbol.operation not in loads):
+        for symbol in (symbol for symbol in symbols if symbol.operation not in (ROW, UNKNOWN)):
             operation, operands = symbol.operation, [place(each) for each in symbol.operands]
             if type(operation) is Combination:
                 opcode, details = COMBINE, (len(terms), len(terms) + len(operands))

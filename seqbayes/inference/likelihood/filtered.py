@@ -26,7 +26,7 @@ from seqbayes.kernels.threads import cores
 from seqbayes.model.names import Names
 from seqbayes.model.schema import Column
 from seqbayes.model.space import Space
-from seqbayes.streams.fleet import advance_legs, filter_legs
+from seqbayes.streams.fleet import advance_legs, filter_legs, lined_up
 from seqbayes.streams.legs import in_use, paces_of, plan
 from seqbayes.streams.limits import require_room
 from seqbayes.streams.observations import Observations
@@ -34,6 +34,8 @@ from seqbayes.streams.runner import Runner
 from seqbayes.tracing.function import VECTORIZED
 
 _SECONDS_FOR_A_THREAD = 1e-3  # of one run; shorter ones would mostly wait for each other's Python
+
+Worker = tuple[Runner, Report, list[Any]]  # and its series, if they can be lined up
 
 
 class FilterLikelihood:
@@ -66,7 +68,7 @@ class FilterLikelihood:
         self._workers += [self._new_worker() for _ in range(threads - len(self._workers))]
         pending, self._abandoned = list(range(count)), False
 
-        def work(worker: tuple[Runner, Report]) -> None:
+        def work(worker: Worker) -> None:
             with np.errstate(all="ignore"):
                 while (p := _take(pending)) is not None:
                     totals[p] = self._run(*worker, points[:, p], seeds[p])
@@ -99,17 +101,20 @@ class FilterLikelihood:
         return self.method is guided
 
     def reservations(self, point: Vector) -> list[str]:
-        runner, out = self._workers[0]
+        runner, out, _ = self._workers[0]
         runner.seed, runner.model.row.complaint = int(self._seeds.integers(2**63)), ""
         runner.model.row.give(point)
         return list(filter_legs(runner, self.observations, self._legs, out, threads=False).values())
 
-    def _run(self, runner: Runner, out: Report, point: Vector, seed: int) -> float:
+    def _run(self, runner: Runner, out: Report, lines: list[Any], point: Vector, seed: int) -> float:
         observations, began = self.observations, time.perf_counter()
         runner.seed = seed
         runner.model.row.give(point)
         try:
-            advance_legs(runner, observations, self._legs, None, out, self._stop_if_abandoned)
+            for track, table, rows in lines:
+                runner.proceed(track, table, rows, out, self._stop_if_abandoned)
+            if not lines:
+                advance_legs(runner, observations, self._legs, None, out, self._stop_if_abandoned)
         except SeqbayesError:
             return -np.inf
         self._seconds = time.perf_counter() - began
@@ -125,7 +130,7 @@ class FilterLikelihood:
         runner = self._workers[0][0]
         self._parallel = runner.compiled and all(each.route < VECTORIZED for each in runner.model.functions)
 
-    def _new_worker(self) -> tuple[Runner, Report]:
+    def _new_worker(self) -> Worker:
         declared = self.observations.model
         given = {
             each.name: Column(each.dims, each.shape, each.prior.typical[:, 0], integer=each.prior.discrete)
@@ -134,7 +139,8 @@ class FilterLikelihood:
         known = {name: value for name, value in declared.parameters.items() if name not in given}
         schema = replace(self.observations.schema, given=given)
         runner = Runner(replace(declared, parameters=known), schema, self.method, 0)
-        return runner, Report(runner.model, self.observations.rows, (), self.method.health)
+        out = Report(runner.model, self.observations.rows, (), self.method.health)
+        return runner, out, lined_up(runner, self.observations.table, self._legs, out)
 
 
 def _parameters(observations: Observations, verb: str) -> Space:
