@@ -106,10 +106,11 @@ def _weigh(weights: PaddedVector, k: int, tile: Any) -> Any:
 @inlined
 def _store_tile(out: PaddedMatrix, i: int, j: int, height: int, tile: Any) -> None:
     """The rows past the last stay zero, even if a product overflows."""
-    store(out[i], j, tile[0])
+    a, b, c, d = tile
+    store(out[i], j, a)
     if i + 1 < height:
-        store(out[i + 1], j, tile[1])
+        store(out[i + 1], j, b)
     if i + 2 < height:
-        store(out[i + 2], j, tile[2])
+        store(out[i + 2], j, c)
     if i + 3 < height:
-        store(out[i + 3], j, tile[3])
+        store(out[i + 3], j, d)

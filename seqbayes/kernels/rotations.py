@@ -111,13 +111,12 @@ def _take_turns(
     top: PaddedVector, rows: PaddedMatrix, j: int, start: int, end: int, pulls: Vector, shares: Vector
 ) -> None:
     """Four rows at once, which spares most of the traffic to the top."""
-    pull = pulls[j], pulls[j + 1], pulls[j + 2], pulls[j + 3]
-    share = shares[j], shares[j + 1], shares[j + 2], shares[j + 3]
+    a, b, c, d = rows[j + 3], rows[j + 2], rows[j + 1], rows[j]
+    pull_a, pull_b, pull_c, pull_d = pulls[j + 3], pulls[j + 2], pulls[j + 1], pulls[j]
+    share_a, share_b, share_c, share_d = shares[j + 3], shares[j + 2], shares[j + 1], shares[j]
     while start < end:
-        tops = _turn(load(top, start), rows[j + 3], start, pull[3], share[3])
-        tops = _turn(tops, rows[j + 2], start, pull[2], share[2])
-        tops = _turn(tops, rows[j + 1], start, pull[1], share[1])
-        store(top, start, _turn(tops, rows[j], start, pull[0], share[0]))
+        tops = _turn(_turn(load(top, start), a, start, pull_a, share_a), b, start, pull_b, share_b)
+        store(top, start, _turn(_turn(tops, c, start, pull_c, share_c), d, start, pull_d, share_d))
         start += LANES
 
 

@@ -11,7 +11,7 @@ from numba.extending import is_jitted
 from seqbayes.errors import ModelError, SeqbayesError
 from seqbayes.kernels.blas import blas_as_found
 from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, Words, compiled, interpreted
-from seqbayes.kernels.compiled.addresses import call_compiled
+from seqbayes.kernels.compiled.addresses import address_of, call_compiled
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.vectors import fill
 from seqbayes.tracing import analysis, calculus
@@ -53,6 +53,7 @@ class Function(Struct):
     watch: Watch  # settled while `value` and the tape hold what follows from the row
     version: int  # counts the changes of `value`
     tape: Tape
+    play_at: int  # the address of `Tape.play`, which is so compiled once for all its callers
     native: Native
     row_slots: Indices
     solved: bool  # whether its values come from a solver, which compiled code knows only by address
@@ -91,6 +92,7 @@ class Function(Struct):
             return cls.constant(label, outputs)
         self = cls(label, TRACED, len(outputs), arguments)
         self.outputs, self.tape = outputs, Tape(outputs)
+        self.play_at = address_of(Tape.play, Tape, Matrix, Vector, bool, Matrix)
         self.shared = not any(map(analysis.varies, outputs))
         return self
 
@@ -171,7 +173,7 @@ class Function(Struct):
                     self.choose_solver(target.shape[1])
                 call_compiled(self.solve, (self.solver, points, row, target))
             elif self.route == TRACED:
-                self.tape.play(points, row, new_row, target)
+                call_compiled(self.play_at, (self.tape, points, row, new_row, target))
             elif self.route != NJIT or not self.native.play(points, row, target):
                 self.call_python(points, row, rng, target)
             self.watch.settled, self.version = True, self.version + 1

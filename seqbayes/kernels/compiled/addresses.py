@@ -6,11 +6,13 @@ from typing import Any
 from numba import extending, types
 from numba.core import cgutils
 
+from seqbayes.kernels.compiled.structs import field_type
+
 
 @functools.cache
 def address_of(function: Any, *kinds: Any) -> int:
-    """Compile a `@compiled` function that returns nothing, for `Struct` classes and array annotations."""
-    signature = tuple(getattr(kind, "_numba_type_", None) or kind.__metadata__[0] for kind in kinds)
+    """Compile a `@compiled` function that returns nothing, for `Struct` classes and other annotations."""
+    signature = tuple(map(field_type, kinds))
     function.compile(signature)
     result = function.overloads[signature]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

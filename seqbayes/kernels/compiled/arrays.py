@@ -64,7 +64,7 @@ def padded(values: Any) -> Any:
 
 def assemble(context: Any, builder: Any, kind: Plain, data: Any, shape: list[Any], parent: Any = None) -> Any:
     """An array over this memory; `parent` is the Python object, if it is a whole one."""
-    strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    strides = [WORD(1 if kind.dtype == types.boolean else 8)]
     for size in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], size))
     count = shape[0]

@@ -6,19 +6,18 @@ Here a function that compiled code calls is only translated; the one that Python
 
 import contextlib
 import functools
-import gc
 import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from llvmlite import binding
 from numba import extending, types
-from numba.core import codegen, compiler, registry
+from numba.core import compiler, registry
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 
 from seqbayes.kernels.compiled.arrays import as_one_tile_wide, plain
+from seqbayes.kernels.compiled.pipeline import Linker, Piece, Translator, in_haste
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -104,7 +103,7 @@ class _Entry(registry.CPUDispatcher):
         self.attributes, self.options = attributes.split(), _OPTIONS | {"fastmath": fastmath}
         self.template = call_template(function, lambda *given: self.translate(given).signature, self.call)
         self.translate = functools.cache(self._translate)
-        super().__init__(function, targetoptions=self.options | {"nogil": True}, pipeline_class=_Compiler)
+        super().__init__(function, targetoptions=self.options | {"nogil": True}, pipeline_class=Linker)
         with contextlib.suppress(RuntimeError):  # with no writable folder, each process compiles afresh
             self.enable_caching()
 
@@ -113,13 +112,8 @@ class _Entry(registry.CPUDispatcher):
         return types.Function(self.template)
 
     def compile(self, signature: Any) -> Any:
-        collecting = gc.isenabled()
-        gc.disable()  # the collector would spend a quarter of the time on the compiler's live objects
-        try:
+        with in_haste(self.typingctx):
             return super().compile(signature)
-        finally:
-            if collecting:
-                gc.enable()
 
     def call(self, context: Any, builder: Any, signature: Any, values: Any) -> Any:
         piece = self.translate(signature.args)
@@ -135,9 +129,9 @@ class _Entry(registry.CPUDispatcher):
         flags = compiler.Flags()
         self.targetdescr.options.parse_as_flags(flags, self.options | {"no_cpython_wrapper": True})
         flags.no_compile = True
-        library = _Piece(self.targetctx.codegen(), self.py_func.__qualname__)
+        library = Piece(self.targetctx.codegen(), self.py_func.__qualname__)
         piece = compiler.compile_extra(
-            self.typingctx, self.targetctx, self.py_func, arguments, None, flags, {}, library
+            self.typingctx, self.targetctx, self.py_func, arguments, None, flags, {}, library, Translator
         )
         for attribute in self.attributes:
             library.get_function(piece.fndesc.llvm_func_name).add_function_attribute(attribute)
@@ -155,40 +149,6 @@ class _TiledEntry(_Entry):
             with wide:
                 super().call(context, builder, signature, values)
         return context.get_dummy_value()
-
-
-class _Piece(codegen.JITCodeLibrary):
-    """One function's code, tidied but neither linked to its callees nor optimised."""
-
-    def _optimize_functions(self, module: binding.ModuleRef) -> None:
-        module.data_layout = self._codegen._data_layout
-        passes = binding.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_aggressive_dce_pass()
-        passes.run(module, self._codegen._pass_builder())
-
-    def finalize(self) -> None:
-        self._finalized = True
-
-
-class _Program(codegen.JITCodeLibrary):
-    """An entry linked with all that it calls."""
-
-    def _optimize_final_module(self) -> None:
-        # Once they are private, functions can lose the arguments and error codes that nothing uses.
-        for function in self._final_module.functions:
-            if function.linkage == binding.Linkage.linkonce_odr:
-                function.linkage = "internal"
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
-
-
-class _Compiler(compiler.Compiler):
-    def __init__(self, typing_context: Any, context: Any, _: Any, *rest: Any) -> None:
-        program = _Program(context.codegen(), "seqbayes")
-        program.enable_object_caching()
-        super().__init__(typing_context, context, program, *rest)
 
 
 extending.typeof_impl.register(_Entry)(lambda entry, _: entry._numba_type_)

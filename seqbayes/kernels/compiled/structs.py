@@ -38,7 +38,7 @@ class Struct:
         cls._numba_type_ = _StructType(cls)
         extending.typeof_impl.register(cls)(lambda value, _: value._numba_type_)
         for name, hint in inspect.get_annotations(cls).items():
-            if (kind := _field_type(hint)) is not None:
+            if (kind := field_type(hint)) is not None:
                 cls._fields = cls._fields | {name: kind}
                 setattr(cls, name, _accessor(hint, kind)(name, _locate(cls._numba_type_, name)[0], kind))
 
@@ -136,11 +136,11 @@ def _accessor(hint: Any, kind: Any) -> type[_Field]:
     return _Inner if isinstance(kind, _StructType) else _Float if hint is float else _Integer
 
 
-def _field_type(hint: Any) -> Any:
+def field_type(hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         return arguments[1]
-    if origin is tuple and isinstance(item := _field_type(arguments[0]), _StructType):
+    if origin is tuple and isinstance(item := field_type(arguments[0]), _StructType):
         return Plain(item, 1)
     return getattr(hint, "_numba_type_", _SCALARS.get(hint))
 
