@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from problems import UNSCENTED, walk
+from problems import STANDARD, UNSCENTED, static, walk
 
 import seqbayes as sb
 
@@ -48,3 +48,23 @@ def test_a_fault_names_its_series():
     data.y[321, 0], data.u[321, 1:] = 1.0, np.nan
     with pytest.raises(sb.DataError, match=r"unit 321.*has had no value"):
         sb.run(walk(AXES["fixed step"][0], q=1), data, UNSCENTED)
+
+
+@pytest.mark.parametrize("axis", AXES)
+@pytest.mark.parametrize("lag", [None, 0, 2])
+@pytest.mark.parametrize("block", [1, 100, 2**21])
+def test_a_series_among_many_is_smoothed_as_it_is_alone(axis, lag, block, monkeypatch):
+    move, times = AXES[axis]
+    model, data = walk(move, q=0.3), fleet(times, count=12)
+    alone = {unit: sb.smooth(model, data.isel(unit=unit), UNSCENTED, lag=lag) for unit in range(12)}
+    monkeypatch.setattr("seqbayes.streams.smoother._BLOCK", block)
+    together = sb.smooth(model, data, UNSCENTED, lag=lag)
+    for unit in (unit for unit in alone if data.y[unit].count()):
+        for name in ("x", "x_sd", "log_likelihood", "nis"):
+            np.testing.assert_array_equal(together[name][unit], alone[unit][name])
+
+
+def test_a_static_series_among_many_is_smoothed_to_its_own_last_estimate():
+    model, data = static(STANDARD), fleet(AXES["dt"][1], count=12)
+    expected = data.y.sum("time") / (1 + data.y.count("time"))
+    np.testing.assert_allclose(sb.smooth(model, data, UNSCENTED).x, expected.broadcast_like(data.y))
