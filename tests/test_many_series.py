@@ -1,5 +1,7 @@
 """Many series go through the compiled loop in one call, and each gets the numbers that it gets alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,10 +55,13 @@ def test_a_fault_names_its_series():
 @pytest.mark.parametrize("axis", AXES)
 @pytest.mark.parametrize("lag", [None, 0, 2])
 @pytest.mark.parametrize("block", [1, 100, 2**21])
-def test_a_series_among_many_is_smoothed_as_it_is_alone(axis, lag, block, monkeypatch):
+@pytest.mark.parametrize("early", [False, True])
+def test_a_series_among_many_is_smoothed_as_it_is_alone(axis, lag, block, early, monkeypatch):
     move, times = AXES[axis]
-    model, data = walk(move, q=0.3), fleet(times, count=12)
-    alone = {unit: sb.smooth(model, data.isel(unit=unit), UNSCENTED, lag=lag) for unit in range(12)}
+    model, data = walk(move, q=0.3), fleet(times, count=8)
+    if early:
+        model, data["u"][:, 0] = replace(model, start="2019-09-01" if axis == "months" else -3), 1.0
+    alone = {unit: sb.smooth(model, data.isel(unit=unit), UNSCENTED, lag=lag) for unit in range(8)}
     monkeypatch.setattr("seqbayes.streams.smoother._BLOCK", block)
     together = sb.smooth(model, data, UNSCENTED, lag=lag)
     for unit in (unit for unit in alone if data.y[unit].count()):

@@ -38,6 +38,7 @@ NUMBERS_BY_ROW = (
 )  # fmt: skip
 QUANTILES = np.array([0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975])
 
+_QUANTILE_STEPS = special.ndtri(QUANTILES)
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _NODE_WEIGHTS = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
 
@@ -60,6 +61,8 @@ class Report(Struct):
     predicted: Matrix
     predicted_sds: Matrix
     healths: Matrix
+    quantiles: Matrices
+    keeps_members: bool
     keeps_more: bool  # quantiles or members
     slopes: PaddedVector  # this and the next are scratch space
     square: PaddedMatrix
@@ -129,6 +132,9 @@ class Report(Struct):
         column_squares(root, slopes)
         for i in range(size):
             means[i], sds[i], slopes[i] = mean[i], math.sqrt(slopes[i]), 1.0
+            for k in range(len(_QUANTILE_STEPS) if self.quantiles.shape[1] else 0):
+                level = space.natural_value(i, mean[i] + sds[i] * _QUANTILE_STEPS[k])
+                self.quantiles[self.index, i, k] = wrap(level, space.periods[i])
             if space.warps[i] >= 0:
                 means[i], sds[i], slopes[i] = _natural_moments(space, i, mean[i], sds[i])
         if len(covariance):
@@ -137,8 +143,8 @@ class Report(Struct):
             covariance[i, i] = sds[i] ** 2
             for j in range(i + 1, size):
                 covariance[i, j] = covariance[j, i] = self.square[i, j] * slopes[i] * slopes[j]
-        if self.keeps_more:
-            self.write_more_of_gaussian(mean, root)
+        if self.keeps_members:
+            self.refuse_members()
 
     @compiled
     def write_sample(self, points: Matrix, weights: Vector, correction: float) -> None:
@@ -170,11 +176,8 @@ class Report(Struct):
             self.predicted_sds[self.index, part.first + j] = math.sqrt(spread + sensor.variance(j, weights))
 
     @interpreted
-    def write_more_of_gaussian(self, mean: Vector, root: Matrix) -> None:
-        if self.keeps_members:
-            raise ModelError("keep='members' needs a method that has members, such as ParticleFilter")
-        levels = mean[:, None] + np.linalg.norm(root, axis=0)[: len(mean), None] * special.ndtri(QUANTILES)
-        self._write_quantiles(self.space.natural(levels))
+    def refuse_members(self) -> None:
+        raise ModelError("keep='members' needs a method that has members, such as ParticleFilter")
 
     @interpreted
     def write_more_of_sample(self, points: Matrix, weights: Vector) -> None:
@@ -183,17 +186,13 @@ class Report(Struct):
             offsets = points - centre
             self.space.wrap_angles(offsets)
             levels = np.quantile(offsets, QUANTILES, axis=1, weights=weights, method="inverted_cdf")
-            self._write_quantiles(centre + levels.T)
+            self.quantiles[self.index] = centre + levels.T
+            self.space.wrap_angles(self.quantiles[self.index])
         if self.keeps_members:
             if not self.members.size:
                 self.members = np.full((len(self.means), *points.shape), np.nan)
                 self.weights = np.full((len(self.means), len(weights)), np.nan)
             self.members[self.index], self.weights[self.index] = points, weights
-
-    def _write_quantiles(self, levels: Matrix) -> None:
-        levels = np.ascontiguousarray(levels)
-        self.space.wrap_angles(levels)
-        self.quantiles[self.index] = levels
 
 
 class Forecaster:

@@ -3,15 +3,13 @@
 import numpy as np
 
 from seqbayes.errors import DataError
-from seqbayes.kernels.compiled import Indices, Matrix, Struct, Vector, compiled, interpreted
-from seqbayes.kernels.vectors import fill
+from seqbayes.kernels.compiled import Indices, Struct, Vector, compiled, interpreted
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import DEPARTURE, FIRST_INPUT, INTERVAL, NOW, Row
 from seqbayes.streams.table import Table
 from seqbayes.streams.timeline import CALENDAR, CONTINUOUS, EVERY_ROW, STATIC, TOLERANCE, Pace, Timeline
 
 MOST_STEPS = 100_000_000  # between two rows
-_NO_MONTHS = np.empty(0)
 _SHORTEST_MONTH = 27 * 86_400  # less a day, for the hours
 
 
@@ -40,34 +38,42 @@ class Clock(Struct):
         self.latest, self.held = -np.inf, np.full(inputs, np.nan)
 
     def start_at(self, timeline: Timeline, position: int) -> None:
-        months = timeline.months if self.kind == CALENDAR else _NO_MONTHS
-        self.start(timeline.ticks, months, position)
+        time, part = timeline.ticks[position].tolist()
+        self.start(time, part, float(timeline.months[position]) if self.kind == CALENDAR else 0.0)
 
     @compiled
-    def start(self, ticks: Matrix, months: Vector, position: int) -> None:
-        self.started, self.time, self.time_part = True, ticks[position, 0], ticks[position, 1]
+    def start(self, time: float, part: float, month: float) -> None:
+        self.started, self.time, self.time_part, self.month = True, time, part, month
         if self.dated:
-            self.origin, self.origin_part = self.time, self.time_part
-        if self.kind == CALENDAR:
-            self.month = months[position]
+            self.origin, self.origin_part = time, part
 
     @compiled
-    def reset(self) -> None:
-        """For another series at the same pace."""
+    def start_at_row(self, table: Table, index: int) -> None:
+        position = table.position(index)
+        month = table.months[position] if self.kind == CALENDAR else 0.0
+        self.start(table.ticks[position, 0], table.ticks[position, 1], month)
+
+    @compiled
+    def reset(self, table: Table, index: int) -> None:
+        """For another series at the same pace, which has this row first."""
         self.started, self.latest, self.latest_part = False, -np.inf, 0.0
-        fill(self.held, np.nan)
+        for k in range(len(self.held)):
+            self.held[k] = table.inputs[index, k] if len(table.start) else np.nan
+        if len(table.start):
+            self.start(table.start[0], table.start[1], table.start[2])
 
     def most_steps(self, table: Table, indices: Indices) -> int:
         """No more predictions, and changes of series, than these lead through the coming rows."""
         firsts = table.firsts[indices] if len(table.firsts) else np.zeros(len(indices), bool)
         if self.kind in (CONTINUOUS, EVERY_ROW):
-            return len(indices)
+            return len(indices) + int(firsts.sum())
         if self.kind == STATIC or not self.step:
             return int(firsts.sum())
         ticks = np.vstack([(self.time, self.time_part), table.ticks[indices % len(table.ticks)]])
-        gaps = np.maximum(np.diff(ticks, axis=0) @ np.ones(2), 0)
+        before = np.where(firsts[:, None], table.start[:2] if len(table.start) else ticks[1:], ticks[:-1])
+        gaps = np.maximum((ticks[1:] - before) @ np.ones(2), 0)
         steps = np.floor(gaps / (self.step * (_SHORTEST_MONTH if self.kind == CALENDAR else 1)) + 0.6)
-        return int(np.where(firsts, 1, steps).sum())
+        return int(steps.sum() + firsts.sum())
 
     @compiled
     def passes_by(self, table: Table, index: int, observed: bool) -> bool:

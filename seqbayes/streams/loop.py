@@ -35,14 +35,14 @@ def filter_rows(
                 if history.recording:
                     history.end_series(belief)
                 unpack(belief, table.prior)
-                clock.reset()
+                clock.reset(table, index)
             if not clock.started:
                 if passing:
                     clock.see(table, index)
                     if history.recording:
                         history.place(index, -1.0)
                     continue
-                clock.start(table.ticks, table.months, table.position(index))
+                clock.start_at_row(table, index)
         current, draws = (duplicate(belief, spare), spare_rng) if passing else (belief, rng)
 
         count = clock.steps_to(table, index, model)

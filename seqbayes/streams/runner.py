@@ -130,8 +130,7 @@ class Runner:
     @property
     def takes_series_together(self) -> bool:
         """Whether every series starts alike, so that the compiled loop can go from one to the next by itself."""
-        alike = not (self.method.random or self.model.prior.dependent) and self.model.declared.start is None
-        return self.compiled and alike
+        return self.compiled and not (self.method.random or self.model.prior.dependent)
 
     def line_up(
         self, table: Table, pace: Pace, rows: Indices, lengths: Indices, out: Report
@@ -147,6 +146,8 @@ class Runner:
         table.firsts, table.prior = np.zeros(len(table.y), bool), np.empty(packed_length(track.belief))
         table.firsts[rows[lengths.cumsum() - lengths]] = True
         pack_belief(track.belief, table.prior)
+        if table.timeline.start is not None:
+            table.start = np.array([track.clock.time, track.clock.time_part, track.clock.month])
         return track, table
 
     def proceed(

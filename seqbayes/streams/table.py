@@ -20,12 +20,13 @@ class Table(Struct):
     events: Indices  # the inputs whose arrival moves the belief on, though nothing is observed
     ignored: Indices  # for each row, how many values went unused for want of their sensor's input
     firsts: Flags  # if not empty, the rows at which the loop itself starts a new series,
-    prior: Vector  # from this packed belief
+    prior: Vector  # from this packed belief,
+    start: Vector  # and at these ticks and this month, if the model has a start
 
     def __init__(self, timeline: Timeline, y: Matrix, inputs: Matrix, events: Indices) -> None:
         self.timeline, self.ticks, self.months = timeline, timeline.ticks, np.empty(0)
         self.y, self.inputs, self.events, self.ignored = y, inputs, events, np.zeros(len(y), np.int64)
-        self.firsts, self.prior = _NO_FLAGS, self.months
+        self.firsts, self.prior, self.start = _NO_FLAGS, self.months, self.months
 
     @compiled
     def position(self, index: int) -> int:

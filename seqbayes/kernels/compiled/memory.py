@@ -22,9 +22,16 @@ def _overwrite(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @builtin(lambda source, spare: source(source, spare), _overwrite)
-def duplicate(source: T, spare: T) -> T:
-    """A copy of `source`. Compiled code cannot allocate one, so it overwrites `spare`."""
-    return copy.deepcopy(source)
+def duplicate(source: T, spare: T | None) -> T:
+    """A copy of plain data, or of a struct of numbers and arrays. Compiled code overwrites `spare` with it."""
+    if not isinstance(source, Struct):
+        return copy.deepcopy(source)
+    twin = type(source).__new__(type(source))
+    twin._words[1:] = source._words[1:]
+    for name, value in vars(source).items():
+        if name in source._fields:
+            setattr(twin, name, value if f"_{name}" in vars(source) else value.copy())  # padding copies it
+    return twin
 
 
 def _packing(outward: bool) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqbayes.errors import DataError
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Indices, Matrix, Vector
+from seqbayes.kernels.compiled import Indices, Matrix, Vector, duplicate
 from seqbayes.model.model import Model
 from seqbayes.streams.clock import Clock
 from seqbayes.streams.live.variables import Variables, defaults_of, stretches
@@ -159,7 +159,7 @@ def _take_first_spacing(clock: Clock, timeline: Timeline, ticks: Matrix) -> None
 def _copied(track: Track, random: bool) -> Track:
     if random:
         return copy.deepcopy(track)
-    return Track(copy.deepcopy(track.clock), track.rng, track.spare_rng, copy.deepcopy(track.belief))
+    return Track(duplicate(track.clock, None), track.rng, track.spare_rng, duplicate(track.belief, None))
 
 
 def split(records: Any, observed: int) -> list[Matrix]:

@@ -42,6 +42,8 @@ def as_time(time: Any) -> Any:
     """A date as NumPy's, in UTC. Any other time stays as it is."""
     if (stamp := as_stamp(time)) is not None:
         return stamp.to_datetime64()
+    if hasattr(time, "data_vars") or isinstance(time, pd.DataFrame):
+        raise DataError("update takes one row, as in update(time, y=1.0); give a table of rows to the stream's run")
     if isinstance(time, str) or time is None or np.ndim(time):
         raise DataError(f"a time is one number, date or duration, or text such as 2024-01-31T12:00; not {time!r}")
     return np.asarray(time)[()] if hasattr(time, "dims") else time
