@@ -1,12 +1,13 @@
 """Linear models, where the answer is known exactly."""
 
+import copy
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from numpy import nan
-from problems import KALMAN_TYPE, each_of
+from problems import KALMAN, KALMAN_TYPE, each_of, rows, walk
 from reference import LinearProblem, random_linear
 
 import seqbayes as sb
@@ -151,3 +152,25 @@ def test_particles_warn_of_an_outlier_that_they_cannot_reach():
     problem = HARD["outlier at 1e4 sd"]
     with pytest.warns(sb.SeqbayesWarning, match="collapsed"):
         sb.run(problem.model, problem.data, sb.ParticleFilter(), rng=0)
+
+
+@pytest.mark.parametrize(("states", "observed"), [(1, 1), (4, 2), (13, 5)])
+def test_a_settled_covariance_is_held_and_still_answers_gaps(states, observed):
+    problem = random_linear(states, states, observed, rows=900, missing=0)
+    problem.Y[300, 0] = problem.Y[600:603] = np.nan
+    result = sb.run(problem.model, problem.data, KALMAN)
+    assert_exact(result, problem.exact)
+    for row in (299, 599, 899):
+        np.testing.assert_array_equal(result.covariance[row], result.covariance[row - 1])
+    stream = sb.Stream(problem.model, KALMAN)
+    for rows_taken in np.array_split(np.arange(900), 31):
+        stream = copy.deepcopy(stream)  # which remembers no rotations
+        assert stream.run(problem.data.isel(time=rows_taken)).equals(result.isel(time=rows_taken))
+
+
+def test_a_settled_covariance_answers_a_change_of_noise():
+    model = walk(see=lambda x: x, q="drift", noise=sb.Gaussian(cov="scatter"))
+    drift, scatter = np.repeat([1.0, 2.0, 2.0], 100), np.repeat([1.0, 1.0, 3.0], 100)
+    result = sb.run(model, rows(np.zeros(300)).assign(drift=("time", drift), scatter=("time", scatter)), KALMAN)
+    steady = (np.sqrt(drift**2 + 4 * drift * scatter) - drift) / 2
+    np.testing.assert_allclose(result.x_sd[99::100] ** 2, steady[99::100], rtol=1e-13)

@@ -156,3 +156,14 @@ def test_a_traced_density_is_scipys_inside_and_outside_its_support(family):
             assert ROUTES[bound.route] == "traced" or method in ("logcdf", "logsf")
             if ROUTES[bound.route] == "traced":
                 np.testing.assert_allclose(bound(points, PROBE.row)[0], density(points, 0, 0), 1e-9, 1e-300)
+
+
+def test_a_product_and_a_sum_round_as_in_python():
+    def move(x, y):
+        return x * x - y * y, 0.1 * x + y, y - 0.3 * x, x * (x + y) - 0.7
+
+    points = np.random.default_rng(0).normal(size=(1, 99)).repeat(2, axis=0)
+    arguments = [Argument(UNKNOWN, 0), Argument(UNKNOWN, 1)]
+    bound = Function.of("f", move, arguments, Layout({"value": (4,)}), Probe(points[:, :2], np.zeros(0)))
+    assert ROUTES[bound.route] == "traced"
+    np.testing.assert_array_equal(bound(points, np.zeros(0)), move(*points))

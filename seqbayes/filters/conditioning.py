@@ -53,12 +53,14 @@ class Conditioner(Struct):
     last_move: Vector
     mean: PaddedVector  # the same Gaussian, in the unknowns
     root: PaddedMatrix
+    made_for: int  # the version of the line for which the rotations need not be repeated
+    log_constant: float
     nis: float
     passes: int
     log_likelihood: float
 
     def __init__(self, line: Linearisation, most_passes: int) -> None:
-        self.line, self.most_passes = line, most_passes
+        self.line, self.most_passes, self.made_for = line, most_passes, -1
         size, outputs = line.slopes.shape
         self.y, self.innovation, self.expected, self.precisions, self.floors = np.empty((5, outputs))
         self.top, self.stack = np.zeros((outputs, outputs)), Stack(line.height, outputs)
@@ -128,12 +130,27 @@ class Conditioner(Struct):
     @compiled
     def update_prediction(self) -> None:
         """One pass, from the line as it now stands."""
-        line, top, rows, count, shrink = self.line, self.top, self.stack.rows, self.count, self.shrink
+        line, top, count = self.line, self.top, self.count
         present, periods = line.conditional.present, line.conditional.part.periods
         for k in range(count):
             j = present[k]
             self.innovation[k] = wrap(self.y[k] - line.value[j], periods[j]) - line.shift[j]
-        correction = self.set_noise()
+        if self.made_for != line.version or count < len(top):
+            self.rotate()
+        self.nis = whiten(top, self.innovation, count)
+        self.log_likelihood = self.log_constant - self.nis / 2
+        for k in range(count):
+            if top[k, k] == 0:
+                scale = abs(self.y[k]) + math.sqrt(line.variance(present[k]))
+                if abs(self.innovation[k]) > 1e-8 * scale:
+                    self.refuse_contradiction(present[k])
+        combine(self.origin, 1.0, self.innovation, self.gain, 0, count, self.shift)
+
+    @compiled
+    def rotate(self) -> None:
+        """Set `top`, `gain`, `shrink` and `log_constant`."""
+        line, top, rows, count, shrink = self.line, self.top, self.stack.rows, self.count, self.shrink
+        log_constant = self.set_noise()
         line.stack(count, rows)
         if self.passes > 1:  # the line was fitted in the guess's coordinates
             solve(self.guess_root, rows)
@@ -145,14 +162,14 @@ class Conditioner(Struct):
             shrink[j, j] = 1.0
         triangularise(self.stack, top, rows, count, self.floors, self.gain, shrink)
 
-        self.nis = whiten(top, self.innovation, count)
-        self.log_likelihood = correction - self.nis / 2
+        repeatable, product = line.remembers and count == len(top), 1.0
         for k in range(count):
+            repeatable &= self.precisions[k] >= 0  # the floor under an exact reading moves with the mean
             if top[k, k] != 0:
-                self.log_likelihood -= math.log(top[k, k]) + LOG_ROOT_TWO_PI
-            elif abs(self.innovation[k]) > 1e-8 * (abs(self.y[k]) + math.sqrt(line.variance(present[k]))):
-                self.refuse_contradiction(present[k])
-        combine(self.origin, 1.0, self.innovation, self.gain, 0, count, self.shift)
+                log_constant, product = log_constant - LOG_ROOT_TWO_PI, product * top[k, k]
+            if not 1e-100 < product < 1e100:  # one logarithm serves as many pivots as can be multiplied
+                log_constant, product = log_constant - math.log(product), 1.0
+        self.log_constant, self.made_for = log_constant - math.log(product), line.version if repeatable else -1
 
     @compiled
     def set_noise(self) -> float:

@@ -10,12 +10,13 @@ from seqbayes.filters.linearisation import Linearisation
 from seqbayes.filters.propagation import Propagator
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Matrix, PaddedMatrix, PaddedVector, Struct, Vector, compiled
+from seqbayes.kernels.products import copy
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.roots import unwhiten
+from seqbayes.kernels.roots import EPSILON, agree, unwhiten
 from seqbayes.kernels.unscented import SigmaRule
 from seqbayes.kernels.vectors import wrap
 from seqbayes.model.bound import BoundModel
-from seqbayes.model.noise import LOG_NORMAL
+from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL
 from seqbayes.model.row import Row
 from seqbayes.model.space import Space
 
@@ -35,13 +36,18 @@ class GaussianSteps(Struct):
     transition: Propagator
     sensors: tuple[Conditioner, ...]
     forecast_row: int  # the row whose forecast left the sensors fitted to the prediction
+    predicted_row: int  # the latest row with a step
     nis: float
     passes: int
 
     def __init__(self, model: BoundModel, rule: SigmaRule | None, most_passes: int) -> None:
         self.transition = Propagator(Linearisation(model, model.transition, rule))
         self.sensors = tuple(Conditioner(Linearisation(model, each, rule), most_passes) for each in model.sensors)
-        self.forecast_row = -1
+        self.forecast_row = self.predicted_row = -1
+        lines = [self.transition.line, *(sensor.line for sensor in self.sensors)]
+        linear = all(line.affine for line in lines) and all(each.family == GAUSSIAN for each in model.sensors)
+        for line in lines:
+            line.remembers = linear
 
     def start(self, model: BoundModel, rng: Random) -> GaussianBelief:
         return GaussianBelief(*model.prior.moments(), len(self.sensors))
@@ -52,6 +58,7 @@ class GaussianSteps(Struct):
     ) -> GaussianBelief:
         self.transition.carry_forward(belief.mean, belief.root, row)
         _confine(belief.mean, model.space)
+        self.predicted_row = row.serial
         return belief
 
     @compiled
@@ -99,6 +106,8 @@ class GaussianSteps(Struct):
                 unwhiten(sensor.shift, sensor.shrink, mean, root, mean, root)
                 _confine(mean, model.space)
                 log_likelihood += sensor.log_likelihood
+        if self.transition.line.remembers and self.predicted_row == row.serial:
+            _settle(belief.root, self.transition.line.basis)
         return belief, log_likelihood
 
     @compiled
@@ -127,6 +136,13 @@ class GaussianSteps(Struct):
 def _confine(mean: Vector, space: Space) -> None:
     for slot in space.confined:
         mean[slot] = space.confine_value(slot, mean[slot])
+
+
+@compiled
+def _settle(root: PaddedMatrix, before: PaddedMatrix) -> None:
+    """A linear model's root converges, and then only rounding moves it. Held still, it need not be found again."""
+    if agree(root, before, 8 * EPSILON * math.sqrt(len(root))):
+        copy(before, root)
 
 
 @compiled

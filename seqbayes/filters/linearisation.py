@@ -21,8 +21,9 @@ from seqbayes.kernels.compiled import (
 from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.compiled.lanes import load, store, zeros
 from seqbayes.kernels.moments import wrapped
-from seqbayes.kernels.products import column_squares, combine, multiply
+from seqbayes.kernels.products import column_squares, combine, copy, multiply
 from seqbayes.kernels.random import Random
+from seqbayes.kernels.roots import agree
 from seqbayes.kernels.unscented import SigmaRule
 from seqbayes.kernels.vectors import wrap
 from seqbayes.model.bound import BoundModel
@@ -48,6 +49,9 @@ class Linearisation(Struct):
     rule: SigmaRule
     tangent: bool  # if so, `shift` and what follows `slopes` stay zero
     affine: bool  # whether the line is the same over any belief
+    remembers: bool  # whether to look out for the same root as last time, `basis`, which gives the same slopes
+    basis: PaddedMatrix
+    version: int  # changes with the slopes or the noise
     watch: Watch
     jacobian: Function  # if affine
     entries: Matrix  # its values
@@ -87,6 +91,7 @@ class Linearisation(Struct):
         self.shift, self.leftovers, self.bending = np.zeros((3, part.size))
         self.touch = self.value = self.strengths = self.shift
         self.slopes = self.residuals = self.gradients = np.zeros((size, part.size))
+        self.basis = np.zeros((size * self.affine,) * 2)
         self.height = size * (1 if self.tangent else 2)
 
     @compiled
@@ -94,6 +99,7 @@ class Linearisation(Struct):
         if self.tangent:
             self.follow_tangent(mean, root, row)
             return
+        self.version += 1
         if len(self.rule.corners):
             self.fit_simplex(mean, root, row)
             return
@@ -105,6 +111,7 @@ class Linearisation(Struct):
     @compiled
     def follow_tangent(self, mean: Vector, root: PaddedMatrix, row: Row) -> None:
         conditional, point, size = self.conditional, flat(self.points), len(mean)
+        as_before = False
         if not self.affine:
             call_compiled(self.derivatives.take_at, (self.derivatives, mean, root, row, self.points))
             self.take_tangent(flat(self.derivatives.values))
@@ -113,11 +120,17 @@ class Linearisation(Struct):
             self.jacobian.evaluate(self.points, row.values, self.no_rng, self.entries)
             self.take_tangent(flat(self.entries))
             self.watch.settled = True
+        elif self.remembers:
+            as_before = agree(root, self.basis, 0.0)
         for k in range(size):
             self.offsets[k] = mean[k] - point[k]
         combine(self.touch, 1.0, self.offsets, self.gradients, 0, size, self.value)
-        multiply(root, self.gradients, False, self.slopes)
-        column_squares(self.slopes, self.strengths)
+        if not as_before:
+            multiply(root, self.gradients, False, self.slopes)
+            column_squares(self.slopes, self.strengths)
+            self.version += 1
+            if self.remembers:
+                copy(root, self.basis)
         if conditional.part.family == POISSON or conditional.part.family == NEGATIVE_BINOMIAL:
             # A count's variance follows its mean, which averages 0.4 of the spread even for a belief centred on
             # zero. Taken at that centre alone it would vanish, and the count would pass for exact.
@@ -169,7 +182,7 @@ class Linearisation(Struct):
     @compiled
     def take_differences(self, root: Matrix) -> None:
         conditional, rule, size = self.conditional, self.rule, len(root)
-        part, slopes, bends = conditional.part, self.slopes, self.residuals
+        part, slopes, bends, odds, shares = conditional.part, self.slopes, self.residuals, self.odds, rule.shares
         if conditional.failures:
             self.reflect_failures()
         for i in range(part.size):
@@ -181,11 +194,12 @@ class Linearisation(Struct):
                     # A transition carries an angle's own offset along, however wide that is.
                     own = 0.0 if part.is_sensor else self.reaches[j] * root[j, i]
                     up, down = own + wrap(up - own, period), wrap(down + own, period) - own
-                slopes[j, i] = slope = (up - down) * self.odds[j]
-                bends[j, i] = bend = (up + down) * 0.5 * rule.shares[j]
-                shift, strength, bending = shift + bend * rule.shares[j], strength + slope**2, bending + bend**2
+                slopes[j, i] = slope = (up - down) * odds[j]
+                bends[j, i] = bend = (up + down) * 0.5 * shares[j]
+                shift, strength, bending = shift + bend * shares[j], strength + slope**2, bending + bend**2
+            recentred = rule.recentring * shift
             for j in range(size):
-                self.residuals[j, i] = residual = bends[j, i] - rule.recentring * shift * rule.shares[j]
+                bends[j, i] = residual = bends[j, i] - recentred * shares[j]  # now it is one of `residuals`
                 leftover += residual**2
             self.value[i], self.shift[i] = centre, shift if rule.shifts_mean else 0.0
             self.strengths[i], self.bending[i], self.leftovers[i] = strength, bending, leftover

@@ -24,6 +24,8 @@ _ROUNDING = 64 * EPSILON
 class Propagator(Struct):
     line: Linearisation
     stack: Stack
+    predicted: PaddedMatrix  # the root that came of this version of the line
+    made_for: int
     back: Stack
     ahead: PaddedMatrix  # A
     gain: PaddedMatrix  # B, and then A⁻¹B
@@ -34,25 +36,31 @@ class Propagator(Struct):
     def __init__(self, line: Linearisation) -> None:
         size = len(line.slopes)
         self.line, self.stack, self.back = line, Stack(line.height, size), Stack(2 * size, size)
-        self.ahead = self.gain = self.rest = np.zeros((size, size))
+        self.predicted = self.ahead = self.gain = self.rest = np.zeros((size, size))
         self.floors = self.deviation = np.zeros(size)
 
     @compiled
     def carry_forward(self, mean: PaddedVector, root: PaddedMatrix, row: Row) -> None:
         line = self.line
-        self.lay_out(mean, root, row, root)
-        self.stack.absorb_into(root, len(mean))
+        line.fit(mean, root, row)
+        if self.made_for == line.version:
+            copy(self.predicted, root)
+        else:
+            self.lay_out(root, root)
+            self.stack.absorb_into(root, len(mean))
+            if line.remembers:
+                copy(root, self.predicted)
+                self.made_for = line.version
         for i in range(len(line.value)):
             mean[i] = line.value[i] + line.shift[i]
 
     @compiled
-    def lay_out(self, mean: PaddedVector, root: PaddedMatrix, row: Row, noise: PaddedMatrix) -> None:
+    def lay_out(self, root: PaddedMatrix, noise: PaddedMatrix) -> None:
         """Fill the stack, and set `noise` to the noise's root; together they make up the covariance of x′."""
         line, rows, states = self.line, self.stack.rows, len(self.line.value)
-        line.fit(mean, root, row)
         line.stack(states, rows)
-        for j in range(len(mean) if states < len(mean) else 0):
-            for i in range(states, len(mean)):
+        for j in range(len(root) if states < len(root) else 0):
+            for i in range(states, len(root)):
                 rows[j, i] = root[j, i]
         clear(noise, 0, len(noise))
         line.conditional.kalman_root(line.weights, states, noise)
@@ -61,7 +69,8 @@ class Propagator(Struct):
     def find_gain(self, mean: PaddedVector, root: PaddedMatrix, predicted: Vector, row: Row) -> None:
         """From the filtered belief, and the mean that was predicted from it."""
         size, floors, rest = len(mean), self.floors, self.rest
-        self.lay_out(mean, root, row, self.ahead)
+        self.line.fit(mean, root, row)
+        self.lay_out(root, self.ahead)
         # Where x′ cannot vary it says nothing of x, and dividing by what rounding left would say a lot.
         column_squares(self.stack.rows, floors)
         for i in range(size):

@@ -61,8 +61,8 @@ def combine(
 def multiply(root: PaddedMatrix, right: PaddedMatrix, triangular: bool, out: PaddedMatrix) -> None:
     """`out = root @ right`, where `out` may be `right`. If that is `triangular` too, its zeros are skipped."""
     size = root.shape[1]
-    for i in range(0, size, LANES):
-        for j in range(i if triangular else 0, right.shape[1], LANES):
+    for j in range(0, right.shape[1], LANES):
+        for i in range(0, j + 1 if triangular else size, LANES):
             a = b = c = d = zeros()
             for k in range(i, j + 1 if triangular else size, LANES):
                 tile = load(right[k], j), load(right[k + 1], j), load(right[k + 2], j), load(right[k + 3], j)

@@ -84,6 +84,16 @@ def unwhiten(
     multiply(z_root, root, True, out_root)
 
 
+@compiled
+def agree(root: Matrix, other: Matrix, tolerance: float) -> bool:
+    """Whether each entry is the other's, to this fraction of its own size plus that of its column's pivot."""
+    for j in range(len(root)):
+        for i in range(j, len(root)):
+            if not abs(root[j, i] - other[j, i]) <= tolerance * (abs(root[j, i]) + root[i, i]):
+                return False
+    return True
+
+
 def root_of(covariance: Matrix) -> Matrix | None:
     """The root of a covariance, or `None` if it is not symmetric and positive semidefinite."""
     root = np.empty(np.shape(covariance))

@@ -96,8 +96,8 @@ def _plan(stack: Stack, rows: PaddedMatrix, rest: PaddedMatrix, column: int, squ
             continue
         grown, last = square + share * entry, max(last, j)
         reciprocal = 1 / grown
-        weights[j] = weight * (square * reciprocal)
-        if weights[j] < _LIGHTEST and square > 0:
+        weights[j] = lighter = weight * (square * reciprocal)
+        if lighter < _LIGHTEST and square > 0:
             factor, weights[j] = math.sqrt(weight) * math.sqrt(square) / math.sqrt(grown), 1.0
             rescale(rows[j], factor, 0, rows.shape[1])
             rescale(rest[j], factor, 0, rest.shape[1] if j < len(rest) else 0)

@@ -1,7 +1,9 @@
 """What a traced function reads, and whether it is affine."""
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,29 @@ def needed(outputs: list[Any]) -> list[Symbol]:
         else:
             order.append(pending.pop()[0])
     return order[:-1]
+
+
+class ProductSum(NamedTuple):
+    """The operation ±a·b ± c."""
+
+    product_sign: int
+    term_sign: int
+
+
+def with_products_joined(symbols: list[Symbol], outputs: list[Any]) -> list[Symbol]:
+    """Make one step of each sum and a product that nothing else reads, which then need not be stored."""
+    read = chain(outputs, *(symbol.operands for symbol in symbols))
+    readers = Counter(each.number for each in read if type(each) is Symbol)
+    steps = {symbol.number: symbol for symbol in symbols}
+    for symbol in (each for each in symbols if each.operation is np.add or each.operation is np.subtract):
+        (left, right), sign = symbol.operands, 1 if symbol.operation is np.add else -1
+        for product, term, signs in ((left, right, ProductSum(1, sign)), (right, left, ProductSum(sign, 1))):
+            if varies(product) and product.operation is np.multiply and readers[product.number] == 1:
+                joined = steps[symbol.number] = Symbol(symbol.graph, signs, (*product.operands, term), True)
+                joined.number = symbol.number
+                del steps[product.number]
+                break
+    return list(steps.values())
 
 
 def varies(value: Any) -> bool:

@@ -158,8 +158,8 @@ class Graph:
 
 
 def name_of(value: Any) -> Any:
-    """What tells a symbol or a number from any other in its graph, −0 from 0 included."""
-    return (value.number,) if type(value) is Symbol else value or repr(value)
+    """What tells a symbol or a number from any other in its graph: NaN must equal itself, and −0 not 0."""
+    return (value.number,) if type(value) is Symbol else value if abs(value) > 0 else repr(value)
 
 
 def apply(operation: Any, *operands: Any) -> Any:

@@ -25,9 +25,9 @@ from seqbayes.kernels.compiled import (
     simd,
     ufunc_loop,
 )
-from seqbayes.kernels.compiled.lanes import load, store
+from seqbayes.kernels.compiled.lanes import load, rounded_product, store
 from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each
-from seqbayes.tracing.analysis import needed, varies
+from seqbayes.tracing.analysis import ProductSum, needed, varies, with_products_joined
 from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol, name_of
 
 _OWN = (
@@ -36,7 +36,8 @@ _OWN = (
 )  # fmt: skip
 MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, EXP, LOG, ARCTAN2 = range(10)
 LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(10, len(_OWN))
-COMBINE = UFUNC = len(_OWN)  # for a ufunc, plus its number of operands
+MULTIPLY_ADD = len(_OWN)
+COMBINE = UFUNC = MULTIPLY_ADD + 1  # for a ufunc, plus its number of operands
 _OPCODES = {operation: opcode for opcode, operation in enumerate(_OWN)}
 
 _STRIDE = 2 * LANES  # arithmetic takes this many points at once, whether or not there are so many
@@ -46,7 +47,8 @@ _CACHE_VALUES = 32_768  # registers should stay in a core's own cache
 class Tape(Struct):
     """Instructions are (opcode, result, three operands, a ufunc's loop and data), on rows of `registers`.
 
-    In place of the last two, a combination has the start and the end of its stretch of `terms` and `weights`.
+    In place of the last two, a combination has the start and the end of its stretch of `terms` and `weights`,
+    and a product plus a term has their signs.
     """
 
     registers: PaddedMatrix
@@ -61,7 +63,7 @@ class Tape(Struct):
     filled: int  # how far along the registers the current row's values have been copied
 
     def __init__(self, outputs: list[Any]) -> None:
-        symbols = needed(outputs)
+        symbols = with_products_joined(needed(outputs), outputs)
         last_use = {each.number: symbol.number for symbol in symbols for each in _symbols(symbol.operands)}
         last_use |= {output.number: -1 for output in _symbols(outputs)}
         places: dict[Any, int] = {}
@@ -87,6 +89,8 @@ class Tape(Struct):
                 opcode, details = COMBINE, (len(terms), len(terms) + len(operands))
                 terms += operands
                 weights += operation
+            elif type(operation) is ProductSum:
+                opcode, details = MULTIPLY_ADD, operation
             else:
                 opcode = _OPCODES.get(operation, UFUNC + len(operands))
                 details = (opcode > UFUNC and ufunc_loop(operation)) or (0, 0)
@@ -152,6 +156,8 @@ def _execute(tape: Tape, code: IndexTable, size: int) -> None:
             _elementwise(operator.add, a, b, out, size)
         elif opcode == SUBTRACT:
             _elementwise(operator.sub, a, b, out, size)
+        elif opcode == MULTIPLY_ADD:
+            _multiply_add(float(code[k, 5]), a, b, float(code[k, 6]), registers[code[k, 4]], out, size)
         elif opcode == DIVIDE:
             for p in range(size):
                 out[p] = a[p] / b[p]
@@ -194,6 +200,14 @@ def _elementwise(operation: Any, a: PaddedVector, b: PaddedVector, out: PaddedVe
         store(out, p, operation(load(a, p), load(b, p)))
         store(out, p + LANES, operation(load(a, p + LANES), load(b, p + LANES)))
         p += _STRIDE
+
+
+@inlined
+def _multiply_add(sign: float, a: Vector, b: Vector, other_sign: float, c: Vector, out: Vector, size: int) -> None:
+    p = 0
+    while p < size:
+        store(out, p, sign * rounded_product(load(a, p), load(b, p)) + other_sign * load(c, p))
+        p += LANES
 
 
 @simd

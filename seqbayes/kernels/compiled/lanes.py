@@ -63,6 +63,13 @@ def zeros(_: Any) -> Any:
     return _KIND(), lambda *_: _VALUES(None)
 
 
+@extending.intrinsic
+def rounded_product(_: Any, left: Any, right: Any) -> Any:
+    """A product that is never fused with a sum, and so rounds as Python's does."""
+    # Numba gives its own flags to any instruction that has none, and this one means nothing to a product.
+    return _KIND(_KIND, _KIND), lambda context, builder, signature, values: builder.fmul(*values, flags=["arcp"])
+
+
 def _define(operation: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return getattr(builder, instruction)(*(_repeated(builder, each) for each in values), flags=["contract"])
