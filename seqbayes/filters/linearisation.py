@@ -47,7 +47,7 @@ class Linearisation(Struct):
 
     conditional: Conditional
     rule: SigmaRule
-    tangent: bool  # if so, `shift` and what follows `slopes` stay zero
+    tangent: bool  # if so, `shift`, the residuals and the bends stay zero
     affine: bool  # whether the line is the same over any belief
     remembers: bool  # whether to look out for the same root as last time, `basis`, which gives the same slopes
     basis: PaddedMatrix

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -40,4 +40,6 @@ def _what_binding_reads(model: Model, schema: Schema, method: Filter) -> bytes |
     }
     sizes = [schema.sizes.get(dim) for dim in model.own_dims]
     ranges: list[Any] = [(each.bounds, each.period) for each in model.variables.values()]
-    return pickle.dumps((method, schema.observed, inputs, sizes, ranges, schema.available))
+    with suppress(pickle.PicklingError, AttributeError, TypeError):  # a setting or a unit may be any object
+        return pickle.dumps((method, schema.observed, inputs, sizes, ranges, schema.available))
+    return None

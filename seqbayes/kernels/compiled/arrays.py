@@ -58,7 +58,8 @@ def padded(values: Any) -> Any:
     memory = np.zeros(math.prod(shape) + LANES)
     misalignment = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % (8 * LANES)
     copy = np.ndarray(shape, float, memory, misalignment)[: len(values)]
-    copy[..., : values.shape[-1]] = values
+    if values.size < 10_000 or values.any():  # large scratch space takes no memory until it is written
+        copy[..., : values.shape[-1]] = values
     return copy
 
 
