@@ -13,6 +13,11 @@ class Verdict(NamedTuple):
     detail: str
 
 
+def exactly(runs, reference):
+    differing = [name for name, values in reference[-1].items() if not np.array_equal(runs[-1][name], values)]
+    return Verdict(not differing, f"{differing[0]} differs" if differing else "equal")
+
+
 def to_rounding(runs, reference):
     """Compare every row's mean and covariance, on the scale of the reference's standard deviations."""
     ours, theirs = runs[-1], reference[-1]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from agreement import exactly
 from case import Case, Job
 from cases import gaussian
 from problems import Dense, Radar
@@ -29,16 +30,21 @@ def csv_file(rows):
     return folder
 
 
+def columns(table):
+    assert table["time"].dtype.kind == "M", "the dates were left as text"
+    return {name: table[name].to_numpy() for name in ("time", "y")}
+
+
 def open_observations(folder):
     import seqbayes as sb
 
-    return Job(lambda _: sb.open_observations(Path(folder.name, "y.csv")))
+    return Job(lambda _: sb.open_observations(Path(folder.name, "y.csv")), columns)
 
 
 def read_csv(folder):
     import pandas as pd
 
-    return Job(lambda _: pd.read_csv(Path(folder.name, "y.csv"), parse_dates=["time"]))
+    return Job(lambda _: pd.read_csv(Path(folder.name, "y.csv"), parse_dates=["time"]), columns)
 
 
 CASES = {
@@ -55,6 +61,7 @@ CASES = {
     "wide-csv": Case(
         partial(csv_file, 1_000_000),
         {"seqbayes": open_observations, "pandas": read_csv},
+        exactly,
         ratio=1,
         per=(1_000_000, "row"),
         runs=2,

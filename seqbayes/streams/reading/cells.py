@@ -1,7 +1,7 @@
 """Columns of text as numbers, flags or labels, never one mistaken for another."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from seqbayes.streams.reading.frames import LARGEST_EXACT_FLOAT
 
 # Missing among numbers only: among labels, NA may be Namibia.
 MISSING_NUMBER = ["na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
+GAPS = {"", "NaN", *(spell(word) for word in MISSING_NUMBER for spell in (str.lower, str.upper, str.title))}
 FLAGS = {"true": True, "false": False}
 NUMBER = r"(?i)[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # A number with something about it: $5, <0.1, (12), 1 234,5, 40 %, 3.2 m/s.
@@ -20,11 +21,26 @@ DRESSED_NUMBER = (
     "(?:[-+–<>≤≥~=(\"'$€£¥ \xa0]|[A-Z]{3} )*[.,]?[0-9][0-9.,'’_ \xa0\u202f]*(?:[eEdD][+-]?[0-9]+)?[^0-9]{0,8}[23]?"
 )
 DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}|[0-9]{1,2}[:/-][0-9]"
-_GLANCE = 100  # rows, which mostly settle a question before a million are searched
+_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+
+
+def stripped(cells: pd.Series) -> pd.Series:
+    """As `cells.str.strip()`, which takes several times as long where there is nothing to strip."""
+    before = np.asarray(cells).tolist()
+    after = list(map(str.strip, before))
+    return cells.astype(str) if after == before else pd.Series(after, cells.index, str, cells.name)
+
+
+def shapes(cells: pd.Series) -> set[str]:
+    """The cells with every digit as 0. A million times have only a few such shapes."""
+    joined = "\0".join([*np.asarray(cells).tolist(), ""]).encode(errors="replace").translate(_AS_ZEROS)
+    first = joined[: joined.find(0) + 1]
+    return set((first if joined == first * len(cells) else joined).decode().split("\0")[:-1])
 
 
 def all_match(cells: pd.Series, pattern: str) -> bool:
-    return all(part.str.fullmatch(pattern).all() for part in (cells.iloc[:_GLANCE], cells.iloc[_GLANCE:]))
+    """For a pattern to which all digits are alike."""
+    return all(re.fullmatch(pattern, shape) for part in (cells.iloc[:1], cells) for shape in shapes(part))
 
 
 def quote_first(cells: pd.Series) -> str:
@@ -37,35 +53,51 @@ def how_to_skip(cells: pd.Series) -> str:
     return f" (skiprows=[{cells.index[0] - 1}])" if cells.index.name == "line" else ""
 
 
-def decimal_mark(cells: pd.DataFrame, sep: str) -> str:
-    """The point or the comma, whichever the table's numbers prove; 1,234 and 1.234 prove neither."""
+def proved_mark(*columns: Iterable[str]) -> str | None:
+    """The point or else the comma, if a number proves it; 1,234 and 1.234 prove neither."""
+    found = None
+    for column in columns:
+        for cell in np.asarray(column) if isinstance(column, pd.Series) else column:
+            if "." in cell and _has_mark(cell, ".") and not _may_group(cell, "."):
+                return "."
+            if not found and "," in cell and _has_mark(cell, ",") and not _may_group(cell, ","):
+                found = ","
+    return found
 
-    def written_with(mark: str, rows: int | None = None) -> tuple[pd.Series | None, bool]:
-        """Some cells in which the mark could as well group thousands, and whether in others it cannot."""
-        doubtful = None
-        for _, column in cells.iloc[:rows].items():
-            marked = column[column.str.fullmatch(rf"[+−-]?[0-9.,]*[{mark}][0-9]+(?:[eE][+-]?[0-9]+)?")]
-            marked = marked[~marked.str.fullmatch(DATE)]
-            if not marked.str.fullmatch(rf"[+−-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+").all():
-                return None, True
-            if doubtful is None and not marked.empty:
-                doubtful = marked
-        return doubtful, False
 
-    if written_with(".", _GLANCE)[1]:
-        return "."
-    doubtful_points, point_is_proved = written_with(".")
-    if point_is_proved:
-        return "."
-    if written_with(",")[1]:
-        return ","
+def decimal_mark(columns: list[pd.Series], sep: str) -> str:
+    """The mark that the table's numbers prove, or else the point where that is safe."""
+    if mark := proved_mark(*columns):
+        return mark
     # Semicolons come from the countries where a point groups thousands.
-    if sep == ";" and doubtful_points is not None:
-        raise DataError(
-            f"{quote_first(doubtful_points)}, where the point could mark decimals or thousands. "
-            "Pass decimal='.' or thousands='.'."
-        )
+    for cells in columns if sep == ";" else ():
+        if not (doubtful := cells[[_has_mark(cell, ".") for cell in np.asarray(cells)]]).empty:
+            raise DataError(
+                f"{quote_first(doubtful)}, where the point could mark decimals or thousands. "
+                "Pass decimal='.' or thousands='.'."
+            )
     return "."
+
+
+def _has_mark(cell: str, mark: str) -> bool:
+    number = rf"[+−-]?[0-9.,]*[{mark}][0-9]+(?:[eE][+-]?[0-9]+)?"
+    return mark in cell and bool(re.fullmatch(number, cell)) and not re.fullmatch(DATE, cell)
+
+
+def _may_group(cell: str, mark: str) -> bool:
+    return bool(re.fullmatch(rf"[+−-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+", cell))
+
+
+def settled(parsed: pd.Series, is_time: bool) -> pd.Series | None:
+    """The parser's numbers, unless only the text can tell what they are, as with 007 or a long id."""
+    if parsed.dtype.kind not in ("if" if is_time else "f"):
+        return None
+    floats = parsed.to_numpy(float, na_value=np.nan)
+    sizes = abs(floats)
+    if np.isnan(sizes).all() or ((sizes >= LARGEST_EXACT_FLOAT).any() and not (np.floor(sizes) < sizes).any()):
+        return None
+    whole = parsed.dtype.kind == "i" and not parsed.hasnans
+    return pd.Series(floats.astype(np.int64) if whole else floats, parsed.index, copy=False)
 
 
 @dataclass(frozen=True)
@@ -77,6 +109,13 @@ class Notation:
 
     def values(self, cells: pd.Series, dtype: Any = None) -> pd.Series:
         """The column as `dtype`, or as what its cells show it to be."""
+        codes, _ = pd.factorize(np.asarray(cells))
+        # Each spelling is read once, and the first again, since a fault in that row alone suggests units.
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        few = cells.iloc[np.union1d(firsts, np.flatnonzero(codes == 0)[:2])]
+        return self._values(few, dtype).reindex(cells.index[firsts]).take(codes).set_axis(cells.index)
+
+    def _values(self, cells: pd.Series, dtype: Any) -> pd.Series:
         if dtype is not None and is_text_type(dtype):
             return cells[cells != ""]
         present = cells[(cells != "") & ~cells.str.lower().isin(MISSING_NUMBER)]
@@ -92,7 +131,7 @@ class Notation:
             return cells[cells != ""]
 
         if dtype is not None:
-            return _as_requested(_numbers(standard).reindex(cells.index), dtype)
+            return as_requested(_numbers(standard).reindex(cells.index), dtype)
         if all_match(standard, r"[0-9]+") and (padded := standard.str.match(r"0[0-9]")).any():
             warn(
                 f"{quote_first(present[padded])}, so it is kept as labels. "
@@ -104,6 +143,9 @@ class Notation:
 
     def times(self, cells: pd.Series) -> pd.Series:
         """Numbers, or else text to be read as dates."""
+        spelled = pd.Series(list(shapes(cells)), dtype=str)
+        if not ((spelled == "") | self._standard(spelled).str.fullmatch(NUMBER)).any():
+            return cells
         present = cells[cells != ""]
         standard = self._standard(present)
         is_number = standard.str.fullmatch(NUMBER)
@@ -154,7 +196,7 @@ def _numbers(standard: pd.Series) -> pd.Series:
     return pd.Series([int(cell) for cell in standard], standard.index, dtype=object, name=standard.name)
 
 
-def _as_requested(numbers: pd.Series, dtype: Any) -> pd.Series:
+def as_requested(numbers: pd.Series, dtype: Any) -> pd.Series:
     if pd.api.types.pandas_dtype(dtype).kind == "f":
         return numbers.astype(dtype)
     try:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from seqbayes.errors import DataError, warn
-from seqbayes.streams.reading.cells import all_match, how_to_skip, quote_first
+from seqbayes.streams.reading.cells import all_match, how_to_skip, quote_first, stripped
 
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})(?!\d),?"
 _STANDARD = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9:.]+)?"
@@ -29,7 +29,7 @@ _PART_RANGES = {
 def read_times(parts: pd.DataFrame, dayfirst: bool | None, date_format: str | None) -> np.ndarray:
     """Numbers, naive UTC date-times or cftime dates, from a time column or from its parts."""
     for name, part in parts.items():
-        if (missing := part.isna() | part.isin([np.inf, -np.inf])).any():
+        if (missing := _is_missing(part)).any():
             raise DataError(
                 f"The time is missing: {name!r} has none on {part.index.name} {missing.idxmax()}. "
                 f"Fill it in or remove the row{how_to_skip(part[missing])}."
@@ -48,8 +48,14 @@ def read_times(parts: pd.DataFrame, dayfirst: bool | None, date_format: str | No
     return _in_nanoseconds(times)
 
 
+def _is_missing(part: pd.Series) -> pd.Series:
+    if pd.api.types.infer_dtype(np.asarray(part), skipna=False) in ("string", "integer"):
+        return pd.Series(False, part.index)
+    return part.isna() | part.isin([np.inf, -np.inf])
+
+
 def _joined(parts: pd.DataFrame) -> pd.Series:
-    first, *others = (part.astype(str).str.strip() for _, part in parts.items())
+    first, *others = (stripped(part.astype(str)) for _, part in parts.items())
     return (first.str.cat(others, sep=" ") if others else first).rename(" ".join(parts.columns))
 
 
@@ -58,7 +64,11 @@ def _in_nanoseconds(times: pd.Series) -> np.ndarray:
     if times.dtype.kind != "M":
         return times.to_numpy()
     times = times.dt.tz_localize(None)
-    return (times.dt.as_unit("ns") if times.dt.year.between(1678, 2261).all() else times).to_numpy()
+    return (times.dt.as_unit("ns") if _fit_nanoseconds(times) else times).to_numpy()
+
+
+def _fit_nanoseconds(times: pd.Series) -> bool:
+    return times.empty or (times.min().year >= 1678 and times.max().year <= 2261)
 
 
 def _parse(text: pd.Series, date_format: str) -> pd.Series:
@@ -124,7 +134,7 @@ def _from_text(text: pd.Series, dayfirst: bool | None) -> pd.Series:
         return _from_numbers(pd.to_numeric(text.astype(object)))
 
     spelled = _standard_clock(_year_first(text, dayfirst))
-    if all_match(spelled, _QUARTER):
+    if re.fullmatch(_QUARTER, spelled.iloc[0]) and spelled.str.fullmatch(_QUARTER).all():
         spelled = spelled.str.replace(_QUARTER, lambda date: f"{date[1]}-{3 * int(date[2]) - 2}", regex=True)
     # Anything short of a full year would be completed by a guess: at the century, or with today's date.
     has_year = spelled.str.contains(r"(?:^|[\s,./-])\d{4}")

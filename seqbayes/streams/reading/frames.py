@@ -58,6 +58,9 @@ def plain_array(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp().to_numpy()
 
+    if pd.api.types.infer_dtype(cells := np.asarray(column), skipna=False) == "string":
+        return cells.astype(object)
+
     missing = column.isna().to_numpy()
     present = column[~missing].astype(object)
     values = np.full(len(column), np.nan, dtype=object)
