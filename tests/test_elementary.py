@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each
+from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log1p_each, log_each
 
 SPECIAL = np.array([0, 5e-324, 1e-310, 1e-200, 1, 700, 700.5, 709.7, 710, 745, 746, 1e200, 1.7e308, np.inf, np.nan])
 SPECIAL = np.concatenate([SPECIAL, -SPECIAL])
@@ -18,7 +18,14 @@ def numbers(seed):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"), [(exp_each, np.exp), (log_each, np.log), (arctan2_each, np.arctan2), (hypot_each, np.hypot)]
+    ("ours", "theirs"),
+    [
+        (exp_each, np.exp),
+        (log_each, np.log),
+        (log1p_each, np.log1p),
+        (arctan2_each, np.arctan2),
+        (hypot_each, np.hypot),
+    ],
 )
 def test_each_is_within_four_units_of_the_last_place(ours, theirs):
     operands = [numbers(seed) for seed in range(theirs.nin)]

@@ -12,21 +12,13 @@ from seqbayes.filters.particles import Particles
 from seqbayes.filters.protocol import Filter, require_choice, require_count
 from seqbayes.filters.report import Report
 from seqbayes.filters.resampler import Resampler
-from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors
+from seqbayes.filters.rescue import KEPT, Rescue, Sample, ancestry, enough_ancestors, guidable_as_evaluated
 from seqbayes.filters.static_particles import StaticParticleSteps
-from seqbayes.kernels.compiled import (
-    Matrix,
-    Struct,
-    Vector,
-    compiled,
-    flat,
-    interpreted,
-    simd_sum,
-)
+from seqbayes.kernels.compiled import Matrix, Struct, Vector, compiled, flat, interpreted
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import SCHEMES
 from seqbayes.kernels.vectors import assign
-from seqbayes.kernels.weights import effective_size, normalise
+from seqbayes.kernels.weights import normalise
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
 from seqbayes.model.row import Row
@@ -84,7 +76,7 @@ class ParticleSteps(Struct):
     looks_ahead: bool
     rescues: bool
     gated: bool
-    earlier: Matrix  # the particles before the latest step
+    earlier: Matrix  # the particles before the latest step, if a rescue would have to move them again
     earlier_weights: Vector  # and their weights before the latest update
     moved_row: int  # the rows in which `earlier`, and the sensors' values, were last set
     forecast_row: int
@@ -97,7 +89,8 @@ class ParticleSteps(Struct):
         self.model, self.resampler = model, Resampler(method, model)
         self.gated = any(sensor.gates.size for sensor in model.sensors)
         self.rescues, self.looks_ahead = method.proposal == "auto", method.proposal == "auxiliary"
-        self.earlier = np.empty((model.size, count))
+        moves_again = self.rescues and not guidable_as_evaluated(self.transition)
+        self.earlier = np.empty((model.size * moves_again, count))
         self.earlier_weights = self.resampler.scratch[:count]  # never needed at the same time
         self.moved_row = self.forecast_row = -1
         self.ancestry = np.inf
@@ -113,7 +106,7 @@ class ParticleSteps(Struct):
         else:
             self.resampler.resample_if_thin(belief, rng)
         points, transition = belief.points, self.transition
-        if self.rescues:
+        if len(self.earlier):
             assign(flat(self.earlier), flat(points))
         transition.at(points, row, rng)
         transition.draw(rng, points)
@@ -148,13 +141,11 @@ class ParticleSteps(Struct):
                     sensor.observe(belief.points, row, y, rng)
                 sensor.add_log_density(y, belief.log_weights)
 
-        assign(self.earlier_weights, belief.weights)
-        log_likelihood = normalise(belief.log_weights, belief.weights)
-        if self.rescues and (log_likelihood == -np.inf or _kept(self.earlier_weights, belief.weights) < KEPT):
+        log_likelihood, belief.ess, kept = normalise(belief.log_weights, belief.weights, self.earlier_weights)
+        if self.rescues and kept < KEPT:
             log_likelihood = self.rescue(belief, y, log_likelihood, rng)
         if log_likelihood == -np.inf:
             self.refuse_impossible()
-        belief.ess = effective_size(belief.weights)
         return belief, log_likelihood
 
     @compiled
@@ -178,9 +169,9 @@ class ParticleSteps(Struct):
 
     @compiled
     def reweigh(self, belief: Particles) -> None:
-        if normalise(belief.log_weights, belief.weights) == -np.inf:
+        log_total, belief.ess, _ = normalise(belief.log_weights, belief.weights, self.earlier_weights)
+        if log_total == -np.inf:
             self.transition.give_up()
-        belief.ess = effective_size(belief.weights)
 
     @interpreted
     def simulate_backward(
@@ -199,11 +190,14 @@ class ParticleSteps(Struct):
         count, row = self.transition.count, self.model.row
         rescue = Rescue(self.model, row, y, self.earlier_weights, rng)
         sample = Sample(belief.points, belief.log_weights + log_likelihood, np.arange(count))
-        earlier = self.earlier if self.moved_row == row.serial else None
+        moved = self.moved_row == row.serial
+        earlier = self.earlier if moved and len(self.earlier) else None
         if belief.untouched:
             sample = rescue.from_prior() or sample
         elif earlier is not None:
             sample = rescue.from_ancestors(earlier) or sample
+        elif moved:
+            sample = rescue.from_evaluated(self.transition, belief.points) or sample
         self.ancestry = ancestry(sample)
         if self.ancestry < enough_ancestors(count):
             smoothed = rescue.from_kernels(belief.points, earlier, None)
@@ -212,18 +206,10 @@ class ParticleSteps(Struct):
             else:  # Beyond the cloud's edge only its Gaussian reaches. That is a guess, so `ess` stays low.
                 sample = rescue.from_kernels(belief.points, earlier, 1.0) or sample
         belief.points[:], belief.log_weights[:] = sample.points, sample.log_weights
-        belief.parents[:] = belief.parents[sample.ancestors]
-        return normalise(belief.log_weights, belief.weights)
+        belief.parents[:], belief.reordered = belief.parents[sample.ancestors], True
+        log_likelihood, belief.ess, _ = normalise(belief.log_weights, belief.weights, self.earlier_weights)
+        return log_likelihood
 
     @interpreted
     def refuse_impossible(self) -> None:
         raise DataError("the observation is impossible under every particle; check it, and the sensor's noise")
-
-
-@simd_sum
-def _kept(before: Vector, after: Vector) -> float:
-    """(ΣWg)²/ΣWg²: the fraction of the particles' worth that the likelihood g left them."""
-    total = 0.0
-    for p in range(len(after)):
-        total += after[p] * after[p] / max(before[p], 1e-300)
-    return 1 / total

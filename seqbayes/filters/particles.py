@@ -18,6 +18,7 @@ class Particles(Struct):
     untouched: bool  # still the prior's own draws
     streaks: Vector  # for each sensor, how many times running its gate has rejected it
     parents: Indices  # each particle's place before the latest step
+    reordered: bool  # whether any may have changed places
     generation: int  # how many steps there have been
 
     def __init__(self, points: Matrix, sensors: int) -> None:
@@ -28,19 +29,20 @@ class Particles(Struct):
     def become(self, other: "Particles", chosen: Indices) -> None:
         """Take these of another's particles, with equal weights."""
         self.points[:], self.parents[:] = other.points.take(chosen, axis=1), other.parents[chosen]
-        self.generation = other.generation
+        self.generation, self.reordered = other.generation, True
         self.equalise()
 
     @simd
     def begin_generation(self) -> None:
         self.generation, parents = self.generation + 1, self.parents
-        for p in range(len(parents)):
+        for p in range(len(parents) if self.reordered else 0):
             parents[p] = p
+        self.reordered = False
 
     @simd
     def inherit_parents(self, ancestors: Indices) -> None:
         """After resampling; `ancestors` is used up."""
-        parents = self.parents
+        parents, self.reordered = self.parents, True
         for p in range(len(parents)):
             ancestors[p] = parents[ancestors[p]]
         for p in range(len(parents)):

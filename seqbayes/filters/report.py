@@ -10,9 +10,10 @@ from scipy import special
 
 from seqbayes.errors import ModelError
 from seqbayes.filters.history import NO_HISTORY, History
+from seqbayes.kernels.clouds import weighted_covariances, weighted_moments
 from seqbayes.kernels.compiled import Flags, Matrices, Matrix, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.roots import root_of
-from seqbayes.kernels.vectors import combine, total, weighted_covariance, weighted_mean, wrap
+from seqbayes.kernels.vectors import combine, total, wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import LOG_NORMAL, OWN_LIKELIHOOD
@@ -132,14 +133,14 @@ class Report(Struct):
         """`points` are natural, and `correction` multiplies their covariance."""
         periods, means, covariance = self.space.periods, self.means[self.index], self.covariances[self.index]
         for i in range(len(points)):
-            means[i] = weighted_mean(points[i], weights, periods[i])
-            for j in range(0 if len(covariance) else i, i + 1):
-                pair = (means[i], means[j]), (periods[i], periods[j])
-                value = correction * weighted_covariance(points[i], points[j], weights, pair[0], pair[1])
-                if len(covariance):
-                    covariance[i, j] = covariance[j, i] = value
-                if j == i:
-                    self.sds[self.index, i] = math.sqrt(value)
+            means[i], variance = weighted_moments(points[i], weights, periods[i])
+            self.sds[self.index, i] = math.sqrt(correction * variance)
+            if len(covariance):
+                covariance[i, i] = correction * variance
+        weighted_covariances(points, weights, means, periods, covariance)
+        for i in range(len(covariance)):
+            for j in range(i):
+                covariance[i, j] = covariance[j, i] = correction * covariance[i, j]
         if self.keeps_more:
             self.write_more_of_sample(points, weights)
 
@@ -151,8 +152,8 @@ class Report(Struct):
             values, period = sensor.values[j], part.periods[j]
             mean, spread = wrap(values[0], period), 0.0
             if not part.function.shared or part.family == LOG_NORMAL:
-                mean = weighted_mean(values, weights, period)
-                spread = correction * weighted_covariance(values, values, weights, (mean, mean), (period, period))
+                mean, spread = weighted_moments(values, weights, period)
+                spread *= correction
             self.predicted[self.index, part.first + j] = mean
             self.predicted_sds[self.index, part.first + j] = math.sqrt(spread + sensor.variance(j, weights))
 

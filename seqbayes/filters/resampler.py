@@ -7,6 +7,7 @@ import numpy as np
 
 from seqbayes.filters.kernel_density import KernelDensity, widened_by_kernels
 from seqbayes.filters.particles import Particles
+from seqbayes.kernels.clouds import gather
 from seqbayes.kernels.compiled import Flags, Indices, Struct, Vector, compiled, interpreted
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import SCHEMES, clumped, draw_ancestors
@@ -51,8 +52,7 @@ class Resampler(Struct):
         if not (smooths and self.draw_from_kernels(belief, rng)):
             for values in belief.points:
                 assign(self.scratch, values)
-                for p in range(len(values)):
-                    values[p] = self.scratch[self.ancestors[p]]
+                gather(self.scratch, self.ancestors, values)
         belief.inherit_parents(self.ancestors)
         belief.equalise()
         return True

@@ -13,6 +13,7 @@ from seqbayes.kernels.random import Random
 from seqbayes.kernels.weights import effective_size, normalised
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import Row
+from seqbayes.model.sampling import Sampler
 
 KEPT = 0.1  # a blind step stands if it keeps this fraction of the particles' worth
 MOST_ROUNDS = 30
@@ -26,6 +27,12 @@ def ancestry(sample: Sample) -> float:
     """The effective number of distinct ancestors: a sample is no better than that."""
     weights, log_total = normalised(sample.log_weights)
     return effective_size(np.bincount(sample.ancestors, weights).astype(float)) if log_total > -np.inf else 0.0
+
+
+def guidable_as_evaluated(transition: Sampler) -> bool:
+    """Whether a step can be drawn again from what the transition gave, without the particles that it was given."""
+    part = transition.part
+    return transition.has_shocks and bool(part.noisy.any()) and not len(part.function.no_draws)
 
 
 class Rescue:
@@ -49,20 +56,25 @@ class Rescue:
         sampler = model.sampler(transition, self.count)
         if not sampler.has_shocks:
             return self._draw_more(earlier)
+        sampler.at(earlier, self.row, self.rng)
+        return self.from_evaluated(sampler, earlier)
+
+    def from_evaluated(self, transition: Sampler, points: Matrix) -> Sample | None:
+        """Guide the noise of a transition that has been evaluated; `points` supply the unknown parameters."""
+        model, part, evaluated = self.model, transition.part, transition.saved()
+        centres = np.vstack([evaluated[0], points[part.size :]])
 
         def place(ancestors: Indices, draws: Matrix) -> Matrix:
-            points = earlier.take(ancestors, axis=1)
-            sampler = model.sampler(transition, len(ancestors))
+            placed = centres.take(ancestors, axis=1)
+            sampler = model.sampler(part, len(ancestors))
             sampler.copy_points(evaluated, ancestors)
-            sampler.shift(sampler.shocks_from_normal(np.ascontiguousarray(draws)), points)
-            model.space.confine(points)
-            return points
+            sampler.shift(sampler.shocks_from_normal(draws), placed)
+            model.space.confine(placed)
+            return placed
 
-        sampler.at(earlier, self.row, self.rng)
-        evaluated = sampler.saved()
-        centres = np.vstack([evaluated[0], earlier[transition.size :]])
-        centres = unwrapped(centres, self.weights, model.space.periods)
-        prediction = Prediction(self.weights, centres, transition.size, place)
+        prediction = Prediction(
+            self.weights, unwrapped(centres, self.weights, model.space.periods), part.size, place
+        )
         return guided_sample(prediction, self.log_likelihood, self.count, self.rng)
 
     def from_kernels(self, predicted: Matrix, earlier: Matrix | None, width: float | None) -> Sample | None:

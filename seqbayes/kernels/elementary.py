@@ -7,6 +7,7 @@ a few units of the last place. Each `_of_ordinary` function holds on a stated ra
 import math
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from seqbayes.kernels.compiled import Vector, inlined, simd
 
@@ -16,43 +17,51 @@ TINY = float(np.finfo(float).tiny)
 _LOG_TWO = math.log(2)
 _LOG_TWO_HEAD, _LOG_TWO_TAIL = 0.693147180369123816490, 1.90821492927058770002e-10  # the head has 32 bits
 _ROUNDER = 1.5 * 2.0**52  # added to a number, it leaves the nearest integer in the last bits
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+_BIAS = 1023  # of a float's exponent
+_TO_NEXT_POWER = (_BIAS << 52) - int(np.float64(math.sqrt(0.5)).view(np.int64))  # takes the bits of √½ to one's
 _TAN_EIGHTH, _TAN_SIXTEENTH, _TAN_THREE_SIXTEENTHS = (math.tan(math.pi * k / 16) for k in (2, 1, 3))
 
-# Taylor coefficients, in pairs from the highest power down.
-_EXP = np.array([1 / math.factorial(k) for k in range(13, 1, -1)]).reshape(-1, 2)
-_ATANH = np.array([1 / k for k in range(21, 1, -2)]).reshape(-1, 2)
-_ATAN = np.array([(-1) ** (k // 2) / k for k in range(21, 1, -2)]).reshape(-1, 2)
+
+def _economised(series: list[float], terms: int, low: float, high: float) -> Vector:
+    """A shorter polynomial, which meets the Taylor series at the interval's Chebyshev nodes."""
+    return np.array((Polynomial(series) % Chebyshev.basis(terms, [low, high]).convert(kind=Polynomial)).coef)
+
+
+# What is left of each series after its leading terms, from the lowest power up.
+_EXP = _economised([1 / math.factorial(k) for k in range(2, 18)], 10, -_LOG_TWO / 2, _LOG_TWO / 2)
+_EXP_LOW, _EXP_HIGH = _EXP[:2], _EXP[2:]
+_TWICE_ATANH = _economised([2 / k for k in range(3, 29, 2)], 8, 0, _TAN_EIGHTH**4)
+_ATAN = _economised([(-1) ** (k // 2) / k for k in range(3, 29, 2)], 8, 0, _TAN_SIXTEENTH**2)
 
 
 @inlined
-def _polynomial(pairs: np.ndarray, x: float) -> float:
-    """Horner's rule in x², which halves the chain of dependent steps."""
-    result = 0.0
-    for k in range(len(pairs)):
-        result = result * (x * x) + (pairs[k, 0] * x + pairs[k, 1])
-    return result
+def _polynomial(c: Vector, x: float) -> float:
+    """Of eight terms, by Estrin's scheme: it is the chain of dependent steps that takes the time."""
+    square = x * x
+    low, high = (c[0] + c[1] * x) + square * (c[2] + c[3] * x), (c[4] + c[5] * x) + square * (c[6] + c[7] * x)
+    return low + square * square * high
 
 
 @inlined
 def exp_of_ordinary(x: float) -> float:
     """For |x| up to `LARGEST_EXPONENT`: eˣ = 2ᵏeʳ, with |r| ≤ ½ log 2."""
-    rounded = x * (1 / _LOG_TWO) + _ROUNDER
-    k = rounded - _ROUNDER
+    rounded = x * (1 / _LOG_TWO) + (_ROUNDER + _BIAS)
+    k = rounded - (_ROUNDER + _BIAS)
     r = (x - k * _LOG_TWO_HEAD) - k * _LOG_TWO_TAIL
-    power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
-    return (1 + (r + r * r * _polynomial(_EXP, r))) * power
+    power, square = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64), r * r
+    excess = (r + square * (_EXP_LOW[0] + _EXP_LOW[1] * r)) + square * square * _polynomial(_EXP_HIGH, r)
+    return power + power * excess
 
 
 @inlined
 def log_of_ordinary(x: float) -> float:
     """For finite x from `TINY` up: x = 2ᵏm with m near one, and log m = 2 artanh((m − 1)/(m + 1))."""
     bits = np.float64(x).view(np.int64)
-    whole = (bits - _ROOT_HALF_BITS) >> 52
-    m = np.int64(bits - (whole << 52)).view(np.float64)
-    k, s = np.int64(whole + _ROUNDER_BITS).view(np.float64) - _ROUNDER, (m - 1) / (m + 1)
-    return k * _LOG_TWO_HEAD + (2 * s + (2 * s * s * s * _polynomial(_ATANH, s * s) + k * _LOG_TWO_TAIL))
+    biased = np.int64(np.uint64(bits + _TO_NEXT_POWER) >> np.uint64(52))  # AVX2 has no signed shift
+    m = np.int64(bits - ((biased - _BIAS) << 52)).view(np.float64)
+    k, s = np.int64(biased + _ROUNDER_BITS).view(np.float64) - (_ROUNDER + _BIAS), (m - 1) / (m + 1)
+    return k * _LOG_TWO + (2 * s + s * s * s * _polynomial(_TWICE_ATANH, s * s))
 
 
 @inlined
@@ -84,11 +93,24 @@ def exp_each(values: Vector, out: Vector, size: int) -> None:
 def log_each(values: Vector, out: Vector, size: int) -> None:
     extremes = 0
     for p in range(size):
-        out[p] = log_of_ordinary(values[p])
-        extremes += not ((values[p] >= TINY) & (values[p] < np.inf))
-    for p in range(size if extremes else 0):
+        value = values[p]
+        out[p] = log_of_ordinary(value)
+        extremes |= _negative_unless_ordinary(value)
+    for p in range(size if extremes < 0 else 0):
         if not TINY <= values[p] < np.inf:
             out[p] = math.log(values[p])
+
+
+@simd
+def log1p_each(values: Vector, out: Vector, size: int) -> None:
+    extremes = 0
+    for p in range(size):
+        rounded = 1 + values[p]
+        out[p] = log_of_ordinary(rounded) + (values[p] - (rounded - 1)) / rounded
+        extremes += not ((rounded > 0) & (rounded < np.inf) & (values[p] != 0))
+    for p in range(size if extremes else 0):
+        if not -1 < values[p] < np.inf or values[p] == 0:
+            out[p] = math.log1p(values[p])
 
 
 @simd
@@ -112,6 +134,13 @@ def hypot_each(a: Vector, b: Vector, out: Vector, size: int) -> None:
     for p in range(size if extremes else 0):
         if _is_extreme(out[p]):
             out[p] = math.hypot(a[p], b[p])
+
+
+@inlined
+def _negative_unless_ordinary(x: float) -> int:
+    """Outside the range of `log_of_ordinary`, a step of the exponent one way or the other sets the sign bit."""
+    bits = np.float64(x).view(np.int64)
+    return int((bits - (1 << 52)) | (bits + (1 << 52)))
 
 
 @inlined

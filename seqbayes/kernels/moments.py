@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg
 
+from seqbayes.kernels.clouds import weighted_moments
 from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.vectors import weighted_mean
 
 
 def wrapped(angles: Matrix, periods: Vector) -> Matrix:
@@ -21,7 +21,7 @@ def unwrapped(points: Matrix, weights: Vector, periods: Vector) -> Matrix:
         return points
     points = np.array(points, order="C")
     for row in np.flatnonzero(periods):
-        mean = weighted_mean(points[row], weights, periods[row])
+        mean = weighted_moments(points[row], weights, periods[row])[0]
         points[row] = mean + wrapped(points[[row]] - mean, periods[[row]])[0]
     return points
 

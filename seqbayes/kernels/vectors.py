@@ -104,37 +104,3 @@ def dot(left: Vector, right: Vector) -> float:
     for i in range(len(left)):
         result += left[i] * right[i]
     return result
-
-
-@simd_sum
-def weighted_mean(values: Vector, weights: Vector, period: float) -> float:
-    """The mean under weights that sum to one; of angles, the direction about which they balance."""
-    if period == 0:
-        return dot(values, weights)
-    heaviest = 0
-    for i in range(len(values)):
-        if weights[i] > weights[heaviest]:
-            heaviest = i
-    mean = values[heaviest]
-    for _ in range(20):
-        shift = 0.0
-        for i in range(len(values)):
-            shift += weights[i] * wrap(values[i] - mean, period)
-        mean += shift
-        if abs(shift) < 1e-9 * period:
-            break
-    return wrap(mean, period)
-
-
-@simd_sum
-def weighted_covariance(
-    a: Vector, b: Vector, weights: Vector, means: tuple[float, float], periods: tuple[float, float]
-) -> float:
-    result = 0.0
-    if periods[0] == 0 and periods[1] == 0:
-        for i in range(len(weights)):
-            result += weights[i] * (a[i] - means[0]) * (b[i] - means[1])
-    else:
-        for i in range(len(weights)):
-            result += weights[i] * wrap(a[i] - means[0], periods[0]) * wrap(b[i] - means[1], periods[1])
-    return result

@@ -5,49 +5,74 @@ import math
 import numpy as np
 from scipy import optimize
 
-from seqbayes.kernels.compiled import Vector, compiled, simd
+from seqbayes.kernels.compiled import Vector, compiled, simd_sum
 from seqbayes.kernels.elementary import LARGEST_EXPONENT, exp_of_ordinary
-from seqbayes.kernels.vectors import dot, fill, total
+from seqbayes.kernels.vectors import assign, dot, fill
+
+_GLANCE = 32  # the largest of so many weights nearly always gives the scale of them all
+_FAR_ABOVE = 30.0
 
 
-@simd
-def _largest(values: Vector, scratch: Vector) -> float:
-    # A row of running maxima vectorises, where a single one would not.
-    lanes = scratch[:64]
-    fill(lanes, -np.inf)
-    for start in range(0, len(values), len(lanes)):
-        stretch = values[start : start + len(lanes)]
-        for i in range(len(stretch)):
-            lanes[i] = stretch[i] if stretch[i] > lanes[i] else lanes[i]
+@compiled
+def normalise(log_weights: Vector, weights: Vector, earlier: Vector) -> tuple[float, float, float]:
+    """Make `log_weights` sum to one and `weights` agree with them; the weights that were there go to `earlier`.
+
+    Returns the log of the sum that they had, their effective size, and (ΣWg)²/ΣWg²: the fraction of the earlier
+    weights W's worth that the change g has left.
+    """
+    peak = _largest(log_weights, min(_GLANCE, len(weights)))
+    summed = _exponentiate(log_weights, peak, earlier)
+    if not 0 < summed < math.exp(_FAR_ABOVE):
+        peak = _largest(log_weights, len(weights))
+        summed = _exponentiate(log_weights, peak, earlier)
+    if peak == -np.inf:
+        assign(earlier, weights)
+        fill(weights, 0.0)
+        return peak, 0.0, 0.0
+    log_total = peak + math.log(summed)
+    squares, relative_squares = _rescale(log_weights, log_total, weights, earlier, 1 / summed)
+    return log_total, 1 / squares, 1 / relative_squares
+
+
+@compiled
+def _largest(values: Vector, count: int) -> float:
     peak = -np.inf
-    for lane in lanes:
-        peak = lane if lane > peak else peak
+    for i in range(count):
+        peak = values[i] if values[i] > peak else peak
     return peak
 
 
-@simd
-def normalise(log_weights: Vector, weights: Vector) -> float:
-    """Make the weights sum to one, in both forms, and return the log of what they summed to."""
-    peak = _largest(log_weights, weights)
-    if peak == -np.inf:
-        fill(weights, 0.0)
-        return peak
+@simd_sum
+def _exponentiate(log_weights: Vector, peak: float, out: Vector) -> float:
+    summed = 0.0
+    for i in range(len(out)):
+        excess = log_weights[i] - peak
+        weight = exp_of_ordinary(excess if excess < LARGEST_EXPONENT else LARGEST_EXPONENT)
+        weight = weight if excess > -LARGEST_EXPONENT else 0.0  # anything less adds nothing to a sum
+        out[i] = weight
+        summed += weight
+    return summed
+
+
+@simd_sum
+def _rescale(
+    log_weights: Vector, log_total: float, weights: Vector, swapped: Vector, scale: float
+) -> tuple[float, float]:
+    """Swap the new weights in, and measure them on the way, since each pass over a large cloud costs as much."""
+    squares = relative_squares = 0.0
     for i in range(len(weights)):
-        shortfall = log_weights[i] - peak
-        weight = exp_of_ordinary(max(shortfall, -LARGEST_EXPONENT))
-        weights[i] = weight if shortfall > -LARGEST_EXPONENT else 0.0  # anything less adds nothing to a sum
-    summed = total(weights)
-    scale, log_total = 1 / summed, peak + math.log(summed)
-    for i in range(len(weights)):
-        weights[i] *= scale
+        new, old = scale * swapped[i], weights[i]
+        weights[i], swapped[i] = new, old
         log_weights[i] -= log_total
-    return log_total
+        squares += new * new
+        relative_squares += new * new / (old if old > 1e-300 else 1e-300)
+    return squares, relative_squares
 
 
 def normalised(log_weights: Vector) -> tuple[Vector, float]:
     """Weights that sum to one (all zero if none is positive), and the log of what they summed to."""
     weights = np.zeros(len(log_weights))
-    return weights, normalise(np.array(log_weights, float), weights)
+    return weights, normalise(np.array(log_weights, float), weights, np.empty(len(weights)))[0]
 
 
 @compiled

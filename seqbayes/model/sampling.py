@@ -6,13 +6,22 @@ import numpy as np
 from scipy import special
 
 from seqbayes.errors import ModelError
+from seqbayes.kernels.clouds import BLOCK, mix_rows, offset
 from seqbayes.kernels.compiled import Indices, Matrix, Vector, compiled, flat, interpreted, simd
-from seqbayes.kernels.elementary import TINY, log_of_ordinary
+from seqbayes.kernels.elementary import exp_each, log_each
+from seqbayes.kernels.log_densities import add_negative_binomial, add_normal, add_poisson, add_scaled, add_student
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.roots import whiten
-from seqbayes.kernels.vectors import assign, wrap
+from seqbayes.kernels.vectors import assign, fill
 from seqbayes.model.conditional import Conditional
-from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL, NO_NOISE, OWN_LIKELIHOOD, POISSON, STUDENT_T
+from seqbayes.model.noise import (
+    GAUSSIAN,
+    LOG_NORMAL,
+    NEGATIVE_BINOMIAL,
+    NO_NOISE,
+    OWN_LIKELIHOOD,
+    POISSON,
+    STUDENT_T,
+)
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
 from seqbayes.model.space import Space
@@ -23,18 +32,20 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 class Sampler(Conditional):
     """A `Conditional` for methods that work with draws."""
 
-    shocks: Matrix  # the standard draws behind the latest `draw`
-    residual: Vector
     selected: Matrix
+    work: Matrix  # these hold one block of points
+    constants: Vector
+    repeated: Matrix  # a spread and a df that all points share
 
     def __init__(self, part: Part, space: Space, count: int) -> None:
         super().__init__(part, space, count)
-        self.shocks = np.empty((part.size, count))  # a sensor's stays untouched, and so takes no memory
-        self.residual, self.selected = np.empty(part.size), np.empty_like(self.root)
+        block, self.selected = min(count, BLOCK), np.empty_like(self.root)
+        self.work = np.empty((max(len(self.root), 2), block))
+        self.constants, self.repeated = np.empty(block), np.empty((2, block))
 
     @property
     def has_shocks(self) -> bool:
-        """Whether a draw is a smooth function of `shocks`, with no other randomness."""
+        """Whether a draw is a smooth function of standard shocks, with no other randomness."""
         return self.part.family in (GAUSSIAN, STUDENT_T, LOG_NORMAL) and not self.part.random
 
     def saved(self) -> tuple[Matrix, ...]:
@@ -53,15 +64,16 @@ class Sampler(Conditional):
     @compiled
     def draw(self, rng: Random, out: Matrix) -> None:
         """One draw for each point, into the first rows of `out`."""
-        family = self.part.family
+        family, values = self.part.family, flat(self.values)
         if family >= POISSON:
             self.draw_counts(rng, out)
-            return
-        if family != NO_NOISE:
-            rng.fill_normal(flat(self.shocks))
-        if family == STUDENT_T:
-            self.fatten_shocks(rng)
-        self.shift(self.shocks, out)
+        elif family == NO_NOISE:
+            assign(flat(out), values)
+        else:
+            rng.fill_normal(flat(out)[: len(values)])
+            if family == STUDENT_T:
+                self.fatten_shocks(rng, out)
+            self.shift_in_place(out)
 
     @interpreted
     def draw_counts(self, rng: Random, out: Matrix) -> None:
@@ -73,37 +85,46 @@ class Sampler(Conditional):
         out[: self.part.size] = rng.poisson(rates)
 
     @interpreted
-    def fatten_shocks(self, rng: Random) -> None:
-        self.shocks[:] *= np.sqrt(self.dfs / rng.chisquare(self.dfs, self.shocks.shape))
+    def fatten_shocks(self, rng: Random, out: Matrix) -> None:
+        out[: self.part.size] *= np.sqrt(self.dfs / rng.chisquare(self.dfs, self.values.shape))
 
     def shocks_from_normal(self, draws: Matrix) -> Matrix:
         if self.part.family != STUDENT_T:
             return draws
         return np.copysign(special.stdtrit(self.dfs, np.maximum(special.ndtr(-abs(draws)), 1e-300)), draws)
 
-    @compiled
     def shift(self, shocks: Matrix, out: Matrix) -> None:
-        """The draws that these standard ones stand for."""
-        part, values, count = self.part, self.values, self.count
-        for j in range(part.size):
-            if part.correlated or part.family == NO_NOISE:
-                assign(out[j], values[j])
-            elif part.family == LOG_NORMAL:
-                for p in range(count):
-                    out[j, p] = values[j, p] * math.exp(self.spread(j, p) * shocks[j, p])
-            elif part.spread.shared:
-                _add_scaled(values[j], self.spreads[j, 0], shocks[j], out[j])
-            else:
-                _add_products(values[j], self.spreads[j], shocks[j], out[j])
+        """The draws that these standard ones stand for, into the first rows of `out`."""
+        out[: self.part.size] = shocks
+        self.shift_in_place(out)
+
+    @compiled
+    def shift_in_place(self, out: Matrix) -> None:
+        part, count = self.part, self.count
         if part.correlated:
             stride = count if part.spread.shared else 1
             for start in range(0, count, stride):
-                self.factorise_at(start, self.residual)
-                for i in range(part.size):
-                    for j in range(i, part.size):
-                        if self.root[i, j] != 0:
-                            target = out[j][start : start + stride]
-                            _add_to(target, self.root[i, j], shocks[i][start : start + stride])
+                self.factorise_at(start, self.constants)
+                mix_rows(self.root, out, part.size, start, start + stride, False)
+            add_scaled(flat(out)[: part.size * count], 1.0, flat(self.values))
+            return
+        for j in range(part.size):
+            self.repeat_settings(j)
+            for start in range(0, count, BLOCK):
+                spreads = self.repeated[0] if part.spread.shared else self.spreads[j][start:]
+                shocks, values = out[j][start : start + BLOCK], self.values[j][start:]
+                if part.family == LOG_NORMAL:
+                    _multiply_by_exponentials(values, spreads, self.work, shocks)
+                else:
+                    _scale_and_shift(values, spreads, shocks)
+
+    @compiled
+    def repeat_settings(self, j: int) -> None:
+        """So that one loop serves whether or not the points share them."""
+        if self.part.spread.size:
+            fill(self.repeated[0], self.spreads[j, 0])
+        if self.part.df.size:
+            fill(self.repeated[1], self.dfs[j, 0])
 
     @compiled
     def observe(self, points: Matrix, row: Row, y: Vector, rng: Random) -> None:
@@ -118,15 +139,12 @@ class Sampler(Conditional):
         part = self.part
         count = part.select(y, self.present)
         if part.family == OWN_LIKELIHOOD:
-            _add_to(total, 1.0, self.values[0])
+            add_scaled(total, 1.0, self.values[0])
         elif part.correlated:
             self.add_correlated(y, count, total)
         else:
             for j in self.present[:count]:
-                if part.family == GAUSSIAN:
-                    self.add_normal(j, y[part.first + j], total)
-                else:
-                    self.add_other(j, y[part.first + j], total)
+                self.add_independent(j, y[part.first + j], total)
         if self.failures:
             self.rule_out_failures(total)
 
@@ -136,64 +154,65 @@ class Sampler(Conditional):
             if self.failed[p]:
                 log_weights[p] = -np.inf
 
-    @simd
-    def add_normal(self, j: int, y: float, total: Vector) -> None:
-        period, values, spreads = self.part.periods[j], self.values[j], self.spreads[j]
-        if len(spreads) == 1:
-            if spreads[0] == 0:
-                self.refuse_no_noise()
-            precision, constant = 1 / spreads[0], math.log(spreads[0]) + LOG_ROOT_TWO_PI
-            for p in range(self.count):
-                total[p] -= 0.5 * (wrap(y - values[p], period) * precision) ** 2 + constant
-            return
-        for p in range(self.count):
-            cost = 0.5 * (wrap(y - values[p], period) / spreads[p]) ** 2 + log_of_ordinary(spreads[p])
-            total[p] -= cost + LOG_ROOT_TWO_PI if spreads[p] >= TINY else np.inf
+    @compiled
+    def add_independent(self, j: int, y: float, total: Vector) -> None:
+        part, work, constants = self.part, self.work, self.constants
+        family, period, shared = part.family, part.periods[j], part.spread.shared and part.df.shared
+        self.repeat_settings(j)
+        if part.spread.size and part.spread.shared and self.spreads[j, 0] == 0:
+            self.refuse_no_noise()
+        for start in range(0, self.count, BLOCK):
+            centres, block = self.values[j][start:], total[start : start + BLOCK]
+            spreads = self.repeated[0] if part.spread.shared else self.spreads[j][start:]
+            dfs = self.repeated[1] if part.df.shared else self.dfs[j][start:]
+            if start == 0 or not shared:
+                _find_constants(family, y, spreads, dfs, 1 if shared else len(block), constants)
+                if shared:
+                    fill(constants, constants[0])
+            if family == GAUSSIAN:
+                add_normal(y, centres, period, spreads, constants, block)
+            elif family == LOG_NORMAL:
+                log_each(centres, work[0], len(block))
+                add_normal(math.log(y), work[0], 0.0, spreads, constants, block)
+            elif family == STUDENT_T:
+                add_student(y, centres, period, spreads, dfs, constants, work, block)
+            elif family == POISSON:
+                add_poisson(y, centres, constants, work, block)
+            else:
+                add_negative_binomial(y, centres, spreads, constants, work, block)
 
     @compiled
     def add_correlated(self, y: Vector, count: int, total: Vector) -> None:
-        part, residual, constant = self.part, self.residual, 0.0
-        for p in range(self.count):
-            if p == 0 or not part.spread.shared:
-                self.factorise_at(p, total)
-                self.select_root(count, self.selected)
-                constant = 0.0
-                for k in range(count):
-                    constant += math.log(self.selected[k, k]) + LOG_ROOT_TWO_PI
-                if constant == -np.inf:
-                    self.refuse_no_noise()
+        part, residuals, constant = self.part, self.work, 0.0
+        for start in range(0, self.count, BLOCK):
+            size = min(BLOCK, self.count - start)
             for k in range(count):
                 j = self.present[k]
-                residual[k] = wrap(y[part.first + j] - self.values[j, p], part.periods[j])
-            total[p] -= 0.5 * whiten(self.selected, residual, count) + constant
+                _find_offsets(
+                    y[part.first + j], self.values[j][start : start + size], part.periods[j], residuals[k]
+                )
+            stride = size if part.spread.shared else 1
+            for p in range(0, size, stride):
+                if start == 0 or not part.spread.shared:
+                    constant = self.prepare_whitening(start + p, count)
+                mix_rows(self.selected, residuals, count, p, p + stride, True)
+                fill(self.constants[p : p + stride], constant)
+            _add_whitened(residuals, count, self.constants, total[start : start + size])
 
     @compiled
-    def add_other(self, j: int, y: float, total: Vector) -> None:
-        family, values = self.part.family, self.values[j]
-        setting, constant = np.nan, -math.lgamma(y + 1) if family == POISSON else 0.0
-        for p in range(self.count):
-            mean = max(values[p], 0.0)
-            if family == POISSON:
-                total[p] += (y * math.log(mean) if y > 0 else 0.0) - mean + constant
-                continue
-            spread = self.spread(j, p)
-            if spread == 0:
-                if self.part.spread.shared:
-                    self.refuse_no_noise()
-                total[p] = -np.inf
-            elif family == LOG_NORMAL:
-                total[p] -= 0.5 * (math.log(y / mean) / spread) ** 2 + math.log(spread * y) + LOG_ROOT_TWO_PI
-            elif family == STUDENT_T:
-                df = self.df(j, p)
-                if df != setting:
-                    setting, constant = df, student_constant(df)
-                distance = wrap(y - values[p], self.part.periods[j]) / spread
-                total[p] += constant - math.log(spread) - (df + 1) / 2 * math.log1p(distance**2 / df)
-            else:
-                if spread != setting:
-                    setting, constant = spread, _log_rising(spread, y) - math.lgamma(y + 1)
-                odds = y * math.log(mean / (mean + spread)) if y > 0 else 0.0
-                total[p] += constant + odds - spread * math.log1p(mean / spread)
+    def prepare_whitening(self, point: int, count: int) -> float:
+        """Make `selected` the steps of forward substitution in the root; returns the log density at the centre."""
+        self.factorise_at(point, self.constants)
+        self.select_root(count, self.selected)
+        steps, constant = self.selected, 0.0
+        for j in range(count):
+            if steps[j, j] == 0:
+                self.refuse_no_noise()
+            constant -= math.log(steps[j, j]) + LOG_ROOT_TWO_PI
+            steps[j, j] = 1 / steps[j, j]
+            for i in range(j):
+                steps[i, j] *= -steps[j, j]
+        return constant
 
     @interpreted
     def refuse_no_noise(self) -> None:
@@ -231,19 +250,54 @@ def reweight_student(scale: float, df: float, mean_square: float) -> tuple[float
     return scale / math.sqrt(weight), student - gaussian
 
 
-@simd
-def _add_scaled(base: Vector, scale: float, values: Vector, out: Vector) -> None:
-    for p in range(len(out)):
-        out[p] = base[p] + scale * values[p]
+@compiled
+def _find_constants(family: int, y: float, spreads: Vector, dfs: Vector, size: int, out: Vector) -> None:
+    """The terms of the log density that do not depend on its centre."""
+    if family >= POISSON:
+        fill(out, -math.lgamma(y + 1))
+    else:
+        log_each(spreads, out, size)
+        common = 0.0 if family == STUDENT_T else LOG_ROOT_TWO_PI + (math.log(y) if family == LOG_NORMAL else 0.0)
+        _subtract_from(-common, out, size)
+    if family in (STUDENT_T, NEGATIVE_BINOMIAL):
+        shapes, shape, term = dfs if family == STUDENT_T else spreads, np.nan, 0.0
+        for p in range(size):
+            if shapes[p] != shape:
+                shape = shapes[p]
+                term = student_constant(shape) if family == STUDENT_T else _log_rising(shape, y)
+            out[p] += term
 
 
 @simd
-def _add_products(base: Vector, scales: Vector, values: Vector, out: Vector) -> None:
-    for p in range(len(out)):
-        out[p] = base[p] + scales[p] * values[p]
+def _subtract_from(minuend: float, values: Vector, size: int) -> None:
+    for p in range(size):
+        values[p] = minuend - values[p]
 
 
 @simd
-def _add_to(total: Vector, scale: float, values: Vector) -> None:
-    for p in range(len(total)):
-        total[p] += scale * values[p]
+def _scale_and_shift(values: Vector, spreads: Vector, shocks: Vector) -> None:
+    for p in range(len(shocks)):
+        shocks[p] = values[p] + spreads[p] * shocks[p]
+
+
+@simd
+def _multiply_by_exponentials(values: Vector, spreads: Vector, work: Matrix, shocks: Vector) -> None:
+    for p in range(len(shocks)):
+        work[0, p] = spreads[p] * shocks[p]
+    exp_each(work[0], work[1], len(shocks))
+    for p in range(len(shocks)):
+        shocks[p] = values[p] * work[1, p]
+
+
+@simd
+def _find_offsets(y: float, centres: Vector, period: float, out: Vector) -> None:
+    for p in range(len(centres)):
+        out[p] = offset(y, centres[p], period)
+
+
+@simd
+def _add_whitened(residuals: Matrix, count: int, constants: Vector, total: Vector) -> None:
+    add_scaled(total, 1.0, constants)
+    for k in range(count):
+        for p in range(len(total)):
+            total[p] -= 0.5 * residuals[k, p] ** 2
