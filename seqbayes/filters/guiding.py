@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
+from seqbayes.kernels.clouds import columns, gather_columns
 from seqbayes.kernels.compiled import Indices, Matrix, Vector
-from seqbayes.kernels.moments import root_of_cloud, standardised
+from seqbayes.kernels.elementary import log_each
+from seqbayes.kernels.pilot import accept_moves, fatten, orthonormalise
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.resampling import resample
 from seqbayes.kernels.weights import effective_size, next_temperature, normalised
@@ -21,8 +23,11 @@ from seqbayes.kernels.weights import effective_size, next_temperature, normalise
 PILOT = 1_000
 MOST_DIMENSIONS = 100  # past this a pilot cannot fit the noise's covariance
 MOST_STAGES = 300
-TAILS = 8  # the proposal's degrees of freedom
+TAILS = 8  # the proposal's degrees of freedom, an even number
 POOR = 0.02  # an importance sample worth less than this fraction gives way to tempering
+CAREFUL = 0.5
+_RENEWED = 0.7
+_FLAT = 1e-4  # a feature that varies by less among the pilot explains nothing
 
 
 class Prediction(NamedTuple):
@@ -40,13 +45,6 @@ class Sample(NamedTuple):
     ancestors: Indices
 
 
-class _Fit(NamedTuple):
-    """u = coefficients @ features + root.T @ e, where the features are 1 and the standardised μₐ."""
-
-    coefficients: Matrix
-    root: Matrix
-
-
 def guided_sample(
     prediction: Prediction, log_likelihood: Callable[[Matrix], Vector], count: int, rng: Random
 ) -> Sample | None:
@@ -54,7 +52,9 @@ def guided_sample(
     if not 0 < prediction.dimension <= MOST_DIMENSIONS:
         return None
     guide = _Guide(prediction, log_likelihood, rng)
-    if (pilot := guide.temper(max(PILOT, 10 * (prediction.dimension + len(guide.features))))) is None:
+    terms = len(guide.floors)
+    size, hasty = max(PILOT, 10 * terms), max(10 * terms / PILOT, 0.1)
+    if (pilot := (hasty < CAREFUL and guide.temper(size, hasty)) or guide.temper(size)) is None:
         return None
     sample = guide.importance_sample(*pilot[:2], count)
     weights, log_total = normalised(sample.log_weights)
@@ -71,11 +71,15 @@ def guided_sample(
 class _Guide:
     def __init__(self, prediction: Prediction, log_likelihood: Callable[[Matrix], Vector], rng: Random) -> None:
         self.prediction, self.log_likelihood, self.rng = prediction, log_likelihood, rng
-        coordinates = standardised(prediction.centres, prediction.weights)[:MOST_DIMENSIONS]
-        self.features = np.vstack([np.ones(len(prediction.weights)), coordinates])
+        self.features = _features(prediction.centres[:MOST_DIMENSIONS], prediction.weights)
+        self.floors = np.repeat([_FLAT, 0.0], [len(self.features), prediction.dimension])
 
-    def temper(self, count: int, moves: int = 2) -> tuple[Indices, Matrix, float] | None:
-        """Equally weighted ancestors and noise from the posterior, and the log evidence."""
+    def temper(self, count: int, kept: float = CAREFUL, moves: int = 2) -> tuple[Indices, Matrix, float] | None:
+        """Equally weighted ancestors and noise from the posterior, and the log evidence.
+
+        Each stage keeps the fraction `kept` of the sample's worth. Less than `CAREFUL` does only where the moves
+        then replace most of the sample, which they do if the posterior is nearly Gaussian; otherwise this gives up.
+        """
         prediction, rng = self.prediction, self.rng
         ancestors, noise = resample(prediction.weights, count, rng), rng.normals(prediction.dimension, count)
         log_likelihoods = self.log_likelihood(prediction.place(ancestors, noise))
@@ -83,83 +87,108 @@ class _Guide:
         for _ in range(MOST_STAGES):
             if log_likelihoods.max() == -np.inf:
                 return None
-            increase = next_temperature(log_likelihoods, 1 - power)
-            last, power = increase == 1 - power, power + increase
+            increase = next_temperature(log_likelihoods, 1 - power, kept)
+            power += increase
             weights, log_total = normalised(increase * log_likelihoods)
             log_evidence += log_total - math.log(count)
-            if (fit := self.fit(ancestors, noise, weights)) is None:
+            if (fitted := self.fit(ancestors, noise, weights)) is None:
                 return None
             chosen = resample(weights, count, rng)
-            ancestors, noise, log_likelihoods = (
-                ancestors[chosen],
-                noise.take(chosen, 1),
-                log_likelihoods[chosen],
-            )
+            fit, noise, errors = fitted[0], columns(noise, chosen), columns(fitted[1], chosen)
+            ancestors, log_likelihoods = ancestors[chosen], log_likelihoods[chosen]
 
             # Crank-Nicolson moves leave N(e) as it is, so only g^λ·N(u)/N(e) decides whether to accept them.
-            residuals = noise - fit.coefficients @ self.features.take(ancestors, 1)
-            errors = np.linalg.inv(fit.root.T) @ residuals
             for move in range(moves):
                 new_ancestors = ancestors if move % 2 else rng.permutation(resample(prediction.weights, count, rng))
-                new_errors = math.sqrt(1 - step**2) * errors + step * rng.normals(*errors.shape)
-                new_noise = self.noise(fit, new_ancestors, new_errors)
+                terms, new_errors = self.terms(new_ancestors)
+                rng.fill_normal(new_errors.reshape(-1))
+                new_errors *= step
+                new_errors += math.sqrt(1 - step**2) * errors
+                new_noise = fit @ terms
                 new_log_likelihoods = self.log_likelihood(prediction.place(new_ancestors, new_noise))
-                gain = power * (new_log_likelihoods - log_likelihoods)
-                gain += (_squares(noise) - _squares(new_noise) + _squares(new_errors) - _squares(errors)) / 2
-                accepted = -rng.standard_exponential(count) < gain
+                margins = rng.standard_exponential(count) + power * (new_log_likelihoods - log_likelihoods)
+                accept_moves(margins, noise, errors, new_noise, new_errors)
+                accepted = margins > 0
                 ancestors = np.where(accepted, new_ancestors, ancestors)
-                noise, errors = np.where(accepted, new_noise, noise), np.where(accepted, new_errors, errors)
                 log_likelihoods = np.where(accepted, new_log_likelihoods, log_likelihoods)
                 if move % 2:
-                    step = min(step * math.exp(2 * (accepted.mean() - 0.3)), 1.0)
-            if last:
+                    acceptance = np.count_nonzero(accepted) / count
+                    step = min(step * math.exp(2 * (acceptance - 0.3)), 1.0)
+                    if kept < CAREFUL and acceptance < _RENEWED:
+                        return None
+            if power > 1 - 1e-12:
                 return ancestors, noise, log_evidence
         return None
 
-    def fit(self, ancestors: Indices, noise: Matrix, weights: Vector) -> _Fit | None:
-        features = self.features.take(ancestors, 1)
-        weighted = features * weights
-        inverse = np.linalg.pinv(weighted @ features.T, rcond=1e-8, hermitian=True)
-        coefficients = noise @ weighted.T @ inverse
-        root = root_of_cloud(noise - coefficients @ features, weights)
-        return _Fit(coefficients, root) if root.diagonal().all() else None
+    def terms(self, ancestors: Indices) -> tuple[Matrix, Matrix]:
+        """These ancestors' features, 1 and the standardised μₐ, above room for e; and that room."""
+        terms = np.empty((len(self.floors), len(ancestors)))
+        gather_columns(self.features, ancestors, terms)
+        return terms, terms[len(self.features) :]
 
-    def noise(self, fit: _Fit, ancestors: Indices, errors: Matrix) -> Matrix:
-        return fit.coefficients @ self.features.take(ancestors, 1) + fit.root.T @ errors
+    def fit(self, ancestors: Indices, noise: Matrix, weights: Vector) -> tuple[Matrix, Matrix] | None:
+        """The matrix [c B C] that takes `terms` to u, with C triangular, and the e that give this noise."""
+        terms, errors = self.terms(ancestors)
+        errors[:], root, known = noise, np.zeros((len(terms), len(terms))), len(self.features)
+        orthonormalise(terms, weights, self.floors, root)
+        diagonal = root.reshape(-1)[:: len(root) + 1]
+        if not diagonal[known:].all():
+            return None
+        diagonal[diagonal == 0] = 1.0
+        root[:known, known:] = linalg.blas.dtrsm(1.0, root[:known, :known], root[:known, known:])
+        return root[:, known:].T, errors
 
     def importance_sample(self, pilot_ancestors: Indices, pilot_noise: Matrix, count: int) -> Sample:
         prediction, rng, dimension = self.prediction, self.rng, self.prediction.dimension
         even = np.full(len(pilot_ancestors), 1 / len(pilot_ancestors))
-        fit = self.fit(pilot_ancestors, pilot_noise, even) or _Fit(
-            np.zeros((dimension, len(self.features))), np.eye(dimension)
-        )
+        fitted = self.fit(pilot_ancestors, pilot_noise, even)
+        fit = fitted[0] if fitted else np.eye(dimension, len(self.floors), len(self.features))
         choice = (prediction.weights + self.tilted(pilot_ancestors)) / 2
         ancestors = resample(choice, count, rng)
-        errors = rng.normals(dimension, count) * np.sqrt(TAILS / rng.chisquare(TAILS, count))
-        noise = self.noise(fit, ancestors, errors)
+        terms, errors = self.terms(ancestors)
+        rng.fill_normal(errors.reshape(-1))
+        uniforms = np.empty((TAILS // 2, count))
+        rng.fill_uniform(uniforms.reshape(-1))
+        fatten(errors, uniforms)
+        noise = fit @ terms
         points = prediction.place(ancestors, noise)
 
         log_prior = -_squares(noise) / 2 - dimension / 2 * math.log(2 * math.pi)
-        log_proposal = _log_student(_squares(errors), dimension) - np.log(abs(fit.root.diagonal())).sum()
-        log_choice = np.log(prediction.weights[ancestors] / choice[ancestors] / count)
+        log_proposal = _log_student(_squares(errors), dimension) - np.log(fit.diagonal(len(self.features))).sum()
+        log_choice = _logs(prediction.weights[ancestors] / choice[ancestors] / count)
         return Sample(points, self.log_likelihood(points) + log_prior - log_proposal + log_choice, ancestors)
 
     def tilted(self, pilot_ancestors: Indices) -> Vector:
         """The ancestors' weights, times the ratio of Gaussians fitted to the pilot's centres and to all."""
-        coordinates, weights = self.features[1:], self.prediction.weights
-        if not len(coordinates):
+        features, weights = self.features, self.prediction.weights
+        if len(features) == 1:
             return weights
-        favoured = coordinates.take(pilot_ancestors, 1)
-        root = np.linalg.cholesky(np.atleast_2d(np.cov(favoured)) + 1e-4 * np.eye(len(coordinates)))
-        offsets = np.linalg.inv(root) @ (coordinates - favoured.mean(axis=1, keepdims=True))
-        return normalised(np.log(weights) + (_squares(coordinates) - _squares(offsets)) / 2)[0]
+        favoured = columns(features[1:], pilot_ancestors)
+        mean = favoured.mean(axis=1, keepdims=True)
+        favoured -= mean
+        covariance = favoured @ favoured.T / (len(pilot_ancestors) - 1) + 1e-4 * np.eye(len(mean))
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+        offsets = np.hstack([-whitener @ mean, whitener]) @ features
+        return normalised(_logs(weights) + (_squares(features) - _squares(offsets)) / 2)[0]
+
+
+def _features(centres: Matrix, weights: Vector) -> Matrix:
+    """A row of ones, and then uncorrelated coordinates of unit variance where more than rounding varies."""
+    features, root = np.vstack([np.ones(len(weights)), centres]), np.zeros((len(centres) + 1,) * 2)
+    orthonormalise(features, weights, 1e-13 * np.sqrt(np.einsum("ij,ij,j->i", features, features, weights)), root)
+    return features if root.diagonal().all() else features[root.diagonal() > 0]
 
 
 def _squares(vectors: Matrix) -> Vector:
     return np.einsum("ij,ij->j", vectors, vectors)
 
 
+def _logs(values: Vector) -> Vector:
+    log_each(values, out := np.empty(len(values)), len(values))
+    return out
+
+
 def _log_student(squares: Vector, dimension: int) -> Vector:
     constant = special.gammaln((TAILS + dimension) / 2) - special.gammaln(TAILS / 2)
     constant -= dimension / 2 * math.log(TAILS * math.pi)
-    return constant - (TAILS + dimension) / 2 * np.log1p(squares / TAILS)
+    return constant - (TAILS + dimension) / 2 * _logs(1 + squares / TAILS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from seqbayes.filters.guiding import Prediction, Sample, guided_sample
 from seqbayes.filters.kernel_density import KernelDensity, widened_by_kernels
+from seqbayes.kernels.clouds import gather_columns
 from seqbayes.kernels.compiled import Indices, Matrix, Vector
 from seqbayes.kernels.moments import unwrapped
 from seqbayes.kernels.random import Random
@@ -65,7 +66,8 @@ class Rescue:
         centres = np.vstack([evaluated[0], points[part.size :]])
 
         def place(ancestors: Indices, draws: Matrix) -> Matrix:
-            placed = centres.take(ancestors, axis=1)
+            placed = np.empty((model.size, len(ancestors)))
+            gather_columns(centres[part.size :], ancestors, placed[part.size :])
             sampler = model.sampler(part, len(ancestors))
             sampler.copy_points(evaluated, ancestors)
             sampler.shift(sampler.shocks_from_normal(draws), placed)

@@ -26,6 +26,18 @@ def gather(values: Vector, chosen: Indices, out: Vector) -> None:
 
 
 @compiled
+def gather_columns(points: Matrix, chosen: Indices, out: Matrix) -> None:
+    """Into the first rows of `out`; several times faster than NumPy's `take`."""
+    for i in range(len(points)):
+        gather(points[i], chosen, out[i])
+
+
+def columns(points: Matrix, chosen: Indices) -> Matrix:
+    gather_columns(np.ascontiguousarray(points), chosen, out := np.empty((len(points), len(chosen))))
+    return out
+
+
+@compiled
 def weighted_moments(values: Vector, weights: Vector, period: float) -> tuple[float, float]:
     """The mean and the variance. The mean of angles is the direction about which they balance.
 

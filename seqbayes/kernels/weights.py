@@ -85,10 +85,10 @@ def next_temperature(log_likelihoods: Vector, remaining: float, kept: float = 0.
     """The largest power of the likelihood, up to `remaining`, that keeps this fraction of a sample's worth."""
     possible = log_likelihoods[log_likelihoods > -np.inf]
     shortfall = possible - possible.max()
+    weights, scratch = np.zeros((2, len(possible)))
 
     def surplus(log_power: float) -> float:
-        weights = np.exp(math.exp(log_power) * shortfall)
-        return float(weights.sum() ** 2 / (weights @ weights) - kept * len(weights))
+        return normalise(math.exp(log_power) * shortfall, weights, scratch)[1] - kept * len(weights)
 
     if surplus(math.log(remaining)) >= 0:
         return remaining

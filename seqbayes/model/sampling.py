@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from seqbayes.errors import ModelError
-from seqbayes.kernels.clouds import BLOCK, mix_rows, offset
+from seqbayes.kernels.clouds import BLOCK, gather_columns, mix_rows, offset
 from seqbayes.kernels.compiled import Indices, Matrix, Vector, compiled, flat, interpreted, simd
 from seqbayes.kernels.elementary import exp_each, log_each
 from seqbayes.kernels.log_densities import add_negative_binomial, add_normal, add_poisson, add_scaled, add_student
@@ -53,13 +53,13 @@ class Sampler(Conditional):
 
     def copy_points(self, saved: tuple[Matrix, ...], chosen: Indices) -> None:
         """Become the distribution at some of the points of another, which was `saved` in this row."""
-        self.values[:] = saved[0].take(chosen, axis=1)
+        gather_columns(saved[0], chosen, self.values)
         for function, own, theirs in (
             (self.part.spread, self.spreads, saved[1]),
             (self.part.df, self.dfs, saved[2]),
         ):
             if not function.shared:
-                own[:] = theirs.take(chosen, axis=1)
+                gather_columns(theirs, chosen, own)
 
     @compiled
     def draw(self, rng: Random, out: Matrix) -> None:
