@@ -45,7 +45,7 @@ def accept_moves(margins: Vector, noise: Matrix, errors: Matrix, new_noise: Matr
 
 @simd
 def fatten(errors: Matrix, uniforms: Matrix) -> None:
-    """Turn normal columns into Student's, with two degrees of freedom for each row of `uniforms`, which is used up."""
+    """Make normal columns Student's, with two degrees of freedom for each row of `uniforms`, which is used up."""
     scales = uniforms[0]
     for k in range(1, len(uniforms)):
         for p in range(len(scales)):
