@@ -25,8 +25,8 @@ MOST_DIMENSIONS = 100  # past this a pilot cannot fit the noise's covariance
 MOST_STAGES = 300
 TAILS = 8  # the proposal's degrees of freedom, an even number
 POOR = 0.02  # an importance sample worth less than this fraction gives way to tempering
-CAREFUL = 0.5
-_RENEWED = 0.7
+CAREFUL = 0.5  # the fraction of the pilot's worth that a stage must keep,
+_RENEWED = 0.7  # unless a move then replaces this much of it
 _FLAT = 1e-4  # a feature that varies by less among the pilot explains nothing
 
 
@@ -53,7 +53,7 @@ def guided_sample(
         return None
     guide = _Guide(prediction, log_likelihood, rng)
     terms = len(guide.floors)
-    size, hasty = max(PILOT, 10 * terms), max(10 * terms / PILOT, 0.1)
+    size, hasty = max(PILOT, 10 * terms), max(10 * terms / PILOT, 0.1)  # ten members' worth for each term
     if (pilot := (hasty < CAREFUL and guide.temper(size, hasty)) or guide.temper(size)) is None:
         return None
     sample = guide.importance_sample(*pilot[:2], count)
@@ -175,7 +175,7 @@ class _Guide:
 def _features(centres: Matrix, weights: Vector) -> Matrix:
     """A row of ones, and then uncorrelated coordinates of unit variance where more than rounding varies."""
     features, root = np.vstack([np.ones(len(weights)), centres]), np.zeros((len(centres) + 1,) * 2)
-    orthonormalise(features, weights, 1e-13 * np.sqrt(np.einsum("ij,ij,j->i", features, features, weights)), root)
+    orthonormalise(features, weights, 1e-13 * (abs(features) @ weights), root)
     return features if root.diagonal().all() else features[root.diagonal() > 0]
 
 

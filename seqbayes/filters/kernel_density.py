@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from seqbayes.kernels.clouds import columns
 from seqbayes.kernels.compiled import Flags, Indices, Matrix, Vector
 from seqbayes.kernels.moments import root_of_cloud, standardised, unwrapped
 from seqbayes.model.bound import BoundModel
@@ -52,7 +53,9 @@ class KernelDensity:
         )
         self.lower = np.where((firm | above.all(axis=1))[:, None], lower, -np.inf)
         self.upper = np.where((firm | below.all(axis=1))[:, None], upper, np.inf)
-        self.centres = unbounded(unwrapped(points, weights, space.periods), self.lower, self.upper)
+        self.centres = np.array(unwrapped(points, weights, space.periods))
+        for slot in np.flatnonzero(np.isfinite(self.lower) | np.isfinite(self.upper)):
+            self.centres[slot] = unbounded(self.centres[slot], self.lower[slot, 0], self.upper[slot, 0])
         for slot in np.flatnonzero(firm & ~(inside := above & below).all(axis=1) & inside.any(axis=1)):
             within = self.centres[slot, inside[slot]]
             self.centres[slot] = self.centres[slot].clip(within.min(), within.max())
@@ -71,8 +74,8 @@ class KernelDensity:
 
     def place(self, ancestors: Indices, draws: Matrix) -> Matrix:
         """Points in these particles' kernels, from standard normal draws."""
-        points, smoothed = self.points.take(ancestors, axis=1), self.smoothed
-        moved = self.centres[smoothed].take(ancestors, axis=1) + self.root.T @ draws
+        points, smoothed = columns(self.points, ancestors), self.smoothed
+        moved = columns(self.centres[smoothed], ancestors) + self.root.T @ draws
         points[smoothed] = from_unbounded(moved, self.lower[smoothed, 0], self.upper[smoothed, 0])
         self.space.confine(points)
         return points

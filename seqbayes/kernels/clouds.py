@@ -27,7 +27,7 @@ def gather(values: Vector, chosen: Indices, out: Vector) -> None:
 
 @compiled
 def gather_columns(points: Matrix, chosen: Indices, out: Matrix) -> None:
-    """Into the first rows of `out`; several times faster than NumPy's `take`."""
+    """Into the first rows of `out`. Unlike NumPy's `take`, it checks no index."""
     for i in range(len(points)):
         gather(points[i], chosen, out[i])
 

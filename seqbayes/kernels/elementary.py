@@ -61,7 +61,7 @@ def log_of_ordinary(x: float) -> float:
     biased = np.int64(np.uint64(bits + _TO_NEXT_POWER) >> np.uint64(52))  # AVX2 has no signed shift
     m = np.int64(bits - ((biased - _BIAS) << 52)).view(np.float64)
     k, s = np.int64(biased + _ROUNDER_BITS).view(np.float64) - (_ROUNDER + _BIAS), (m - 1) / (m + 1)
-    return k * _LOG_TWO + (2 * s + s * s * s * _polynomial(_TWICE_ATANH, s * s))
+    return k * _LOG_TWO_HEAD + (2 * s + (s * s * s * _polynomial(_TWICE_ATANH, s * s) + k * _LOG_TWO_TAIL))
 
 
 @inlined

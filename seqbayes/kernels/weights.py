@@ -10,7 +10,7 @@ from seqbayes.kernels.elementary import LARGEST_EXPONENT, exp_of_ordinary
 from seqbayes.kernels.vectors import assign, dot, fill
 
 _GLANCE = 32  # the largest of so many weights nearly always gives the scale of them all
-_FAR_ABOVE = 30.0
+_LARGEST_SUM = 1e13  # a scale further out than this would cost digits
 
 
 @compiled
@@ -22,7 +22,7 @@ def normalise(log_weights: Vector, weights: Vector, earlier: Vector) -> tuple[fl
     """
     peak = _largest(log_weights, min(_GLANCE, len(weights)))
     summed = _exponentiate(log_weights, peak, earlier)
-    if not 0 < summed < math.exp(_FAR_ABOVE):
+    if not 0 < summed < _LARGEST_SUM:
         peak = _largest(log_weights, len(weights))
         summed = _exponentiate(log_weights, peak, earlier)
     if peak == -np.inf:
