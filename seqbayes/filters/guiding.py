@@ -26,7 +26,7 @@ MOST_STAGES = 300
 TAILS = 8  # the proposal's degrees of freedom, an even number
 POOR = 0.02  # an importance sample worth less than this fraction gives way to tempering
 CAREFUL = 0.5  # the fraction of the pilot's worth that a stage must keep,
-_RENEWED = 0.7  # unless a move then replaces this much of it
+_RENEWED = (0.15, 0.7)  # unless its moves then replace this much of the ancestors, and of the noise
 _FLAT = 1e-4  # a feature that varies by less among the pilot explains nothing
 
 
@@ -77,8 +77,8 @@ class _Guide:
     def temper(self, count: int, kept: float = CAREFUL, moves: int = 2) -> tuple[Indices, Matrix, float] | None:
         """Equally weighted ancestors and noise from the posterior, and the log evidence.
 
-        Each stage keeps the fraction `kept` of the sample's worth. Less than `CAREFUL` does only where the moves
-        then replace most of the sample, which they do if the posterior is nearly Gaussian; otherwise this gives up.
+        Each stage keeps the fraction `kept` of the sample's worth. Less than `CAREFUL` does only if the posterior is
+        nearly Gaussian and reaches many ancestors; where the moves show otherwise, this gives up.
         """
         prediction, rng = self.prediction, self.rng
         ancestors, noise = resample(prediction.weights, count, rng), rng.normals(prediction.dimension, count)
@@ -111,11 +111,11 @@ class _Guide:
                 accepted = margins > 0
                 ancestors = np.where(accepted, new_ancestors, ancestors)
                 log_likelihoods = np.where(accepted, new_log_likelihoods, log_likelihoods)
+                acceptance = np.count_nonzero(accepted) / count
+                if kept < CAREFUL and acceptance < _RENEWED[move % 2]:
+                    return None
                 if move % 2:
-                    acceptance = np.count_nonzero(accepted) / count
                     step = min(step * math.exp(2 * (acceptance - 0.3)), 1.0)
-                    if kept < CAREFUL and acceptance < _RENEWED:
-                        return None
             if power > 1 - 1e-12:
                 return ancestors, noise, log_evidence
         return None
