@@ -77,8 +77,8 @@ class _Guide:
     def temper(self, count: int, kept: float = CAREFUL, moves: int = 2) -> tuple[Indices, Matrix, float] | None:
         """Equally weighted ancestors and noise from the posterior, and the log evidence.
 
-        Each stage keeps the fraction `kept` of the sample's worth. Less than `CAREFUL` does only if the posterior is
-        nearly Gaussian and reaches many ancestors; where the moves show otherwise, this gives up.
+        Each stage keeps the fraction `kept` of the sample's worth. Less than `CAREFUL` does only if the
+        posterior is nearly Gaussian and reaches many ancestors; where the moves show otherwise, this gives up.
         """
         prediction, rng = self.prediction, self.rng
         ancestors, noise = resample(prediction.weights, count, rng), rng.normals(prediction.dimension, count)
