@@ -26,7 +26,7 @@ MOST_STAGES = 300
 TAILS = 8  # the proposal's degrees of freedom, an even number
 POOR = 0.02  # an importance sample worth less than this fraction gives way to tempering
 CAREFUL = 0.5  # the fraction of the pilot's worth that a stage must keep,
-_RENEWED = (0.15, 0.7)  # unless its moves then replace this much of the ancestors, and of the noise
+_RENEWED = (0.15, 0.78)  # unless its moves then replace this much of the ancestors, and of the noise
 _FLAT = 1e-4  # a feature that varies by less among the pilot explains nothing
 
 
