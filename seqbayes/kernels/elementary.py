@@ -1,4 +1,4 @@
-"""The exponential, the logarithm and the angle, in arithmetic that vectorises.
+"""The exponential, the logarithm, the sine and the angle, in arithmetic that vectorises.
 
 NumPy's own are vectorised only for AVX-512, and elsewhere took half of a particle filter's time. These are within
 a few units of the last place. Each `_of_ordinary` function holds on a stated range, and each `_each` everywhere.
@@ -16,6 +16,8 @@ TINY = float(np.finfo(float).tiny)
 
 _LOG_TWO = math.log(2)
 _LOG_TWO_HEAD, _LOG_TWO_TAIL = 0.693147180369123816490, 1.90821492927058770002e-10  # the head has 32 bits
+_QUARTER_TURN = np.array([1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21])  # in parts
+_LARGEST_ANGLE = 1e5  # its quarter turns times the first two parts, of 33 bits each, are exact
 _ROUNDER = 1.5 * 2.0**52  # added to a number, it leaves the nearest integer in the last bits
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _BIAS = 1023  # of a float's exponent
@@ -33,6 +35,8 @@ _EXP = _economised([1 / math.factorial(k) for k in range(2, 18)], 10, -_LOG_TWO 
 _EXP_LOW, _EXP_HIGH = _EXP[:2], _EXP[2:]
 _TWICE_ATANH = _economised([2 / k for k in range(3, 29, 2)], 8, 0, _TAN_EIGHTH**4)
 _ATAN = _economised([(-1) ** (k // 2) / k for k in range(3, 29, 2)], 8, 0, _TAN_SIXTEENTH**2)
+_SINE = np.array([(-1) ** (k // 2) / math.factorial(k) for k in range(3, 19, 2)])
+_COSINE = np.array([(-1) ** (k // 2) / math.factorial(k) for k in range(2, 18, 2)])
 
 
 @inlined
@@ -76,6 +80,29 @@ def _angle_of_ordinary(y: float, x: float) -> float:
     angle = turn + (t + t * t * t * _polynomial(_ATAN, t * t))
     angle = math.pi / 2 - angle if steep else angle
     return math.copysign(math.pi - angle if x < 0 else angle, y)
+
+
+@inlined
+def _sine_of_ordinary(x: float, quarters: int) -> float:
+    """Of x plus so many quarter turns, from what is left after the nearest whole number of those."""
+    rounded = x * (2 / math.pi) + _ROUNDER
+    k, quadrant = rounded - _ROUNDER, np.float64(rounded).view(np.int64) + quarters
+    r = ((x - k * _QUARTER_TURN[0]) - k * _QUARTER_TURN[1]) - k * _QUARTER_TURN[2]
+    sine, cosine = r + r * r * r * _polynomial(_SINE, r * r), 1 + r * r * _polynomial(_COSINE, r * r)
+    value = cosine if quadrant & 1 else sine
+    return -value if quadrant & 2 else value
+
+
+@simd
+def sine_each(values: Vector, quarters: int, out: Vector, size: int) -> None:
+    """With one of `quarters`, the cosine."""
+    extremes = 0
+    for p in range(size):
+        out[p] = _sine_of_ordinary(values[p], quarters) if values[p] != 0 or quarters else values[p]  # keeps −0
+        extremes += not abs(values[p]) <= _LARGEST_ANGLE
+    for p in range(size if extremes else 0):
+        if not abs(values[p]) <= _LARGEST_ANGLE:
+            out[p] = math.cos(values[p]) if quarters else math.sin(values[p])
 
 
 @simd

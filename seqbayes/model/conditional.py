@@ -154,8 +154,11 @@ class Conditional(Struct):
         """Make `values` the conditional means, which for log-normal noise lie above the function's."""
         if self.part.family == LOG_NORMAL:
             for j in range(self.part.size):
+                factor = 1.0
                 for p in range(self.count):
-                    self.values[j, p] *= math.exp(self.spread(j, p) ** 2 / 2)
+                    if p < self.spreads.shape[1]:  # once, if all points share it
+                        factor = math.exp(self.spreads[j, p] ** 2 / 2)
+                    self.values[j, p] *= factor
 
     @compiled
     def centre_for_kalman(self) -> None:
@@ -185,14 +188,17 @@ class Conditional(Struct):
             return diagonal[0] if len(diagonal) == 1 else dot(diagonal, weights)
         if part.family == GAUSSIAN:
             return self.mean_square_spread(j, weights)
+        excess = 0.0
         for p in range(self.count):
             mean = self.values[j, p]
+            if part.family == LOG_NORMAL and p < self.spreads.shape[1]:
+                excess = math.expm1(self.spreads[j, p] ** 2)
             if weights[p] == 0:
                 continue
             if part.family == STUDENT_T:
                 result += weights[p] * self.spread(j, p) ** 2 * self.df(j, p) / max(self.df(j, p) - 2, 0.0)
             elif part.family == LOG_NORMAL:
-                result += weights[p] * mean**2 * math.expm1(self.spread(j, p) ** 2)
+                result += weights[p] * mean**2 * excess
             elif part.family == POISSON:
                 result += weights[p] * abs(mean)
             elif part.family == NEGATIVE_BINOMIAL:

@@ -152,7 +152,7 @@ class Flow:
     def _stepper(self, count: int, diffuses: bool = False, anywhere: bool = False, rough: bool = False) -> Stepper:
         widest = _WIDEST.get(self.rates.route, 64)
         if diffuses:  # each point then carries a matrix, and a block should stay in the cache
-            widest = min(widest, LANES * max(24 * widest // self.rates.size**2, 1))
+            widest = min(widest, 2 * LANES * max(24 * widest // self.rates.size**2, 1))
         blocks = math.ceil(count / widest)
         diffusion, probe = self.diffusion if diffuses else NO_DIFFUSION, self.scope.probe
         field = Field(self.rates, diffusion, self.space, probe, math.ceil(count / blocks) if count else 1)

@@ -26,16 +26,16 @@ from seqbayes.kernels.compiled import (
     ufunc_loop,
 )
 from seqbayes.kernels.compiled.lanes import load, rounded_product, store
-from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each
+from seqbayes.kernels.elementary import arctan2_each, exp_each, hypot_each, log_each, sine_each
 from seqbayes.tracing.analysis import ProductSum, needed, varies, with_products_joined
 from seqbayes.tracing.symbols import ROW, UNKNOWN, WHERE, Combination, Symbol, name_of
 
 _OWN = (
     np.multiply, np.add, np.subtract, np.divide, np.negative, np.sqrt, np.hypot, np.exp, np.log, np.arctan2,
-    np.less, np.less_equal, np.equal, np.not_equal, WHERE,
+    np.sin, np.cos, np.less, np.less_equal, np.equal, np.not_equal, WHERE,
 )  # fmt: skip
-MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, EXP, LOG, ARCTAN2 = range(10)
-LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(10, len(_OWN))
+MULTIPLY, ADD, SUBTRACT, DIVIDE, NEGATE, SQRT, HYPOT, EXP, LOG, ARCTAN2, SINE, COSINE = range(12)
+LESS, AT_MOST, EQUAL, UNEQUAL, CHOOSE = range(12, len(_OWN))
 MULTIPLY_ADD = len(_OWN)
 COMBINE = UFUNC = MULTIPLY_ADD + 1  # for a ufunc, plus its number of operands
 _OPCODES = {operation: opcode for opcode, operation in enumerate(_OWN)}
@@ -175,6 +175,8 @@ def _execute(tape: Tape, code: IndexTable, size: int) -> None:
             log_each(a, out, size)
         elif opcode == ARCTAN2:
             arctan2_each(a, b, out, size)
+        elif opcode <= COSINE:
+            sine_each(a, opcode - SINE, out, size)
         elif opcode <= UNEQUAL:
             below, same = opcode <= AT_MOST, opcode != LESS
             for p in range(size):
