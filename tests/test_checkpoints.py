@@ -9,7 +9,7 @@ from scipy import stats
 from test_stream import CART, METHODS, UKF, Bootstrap, assert_same, carts, feed, walk
 
 import seqbayes as sb
-from seqbayes.filters.gaussian import GaussianBelief
+from seqbayes.filters.gaussian_belief import GaussianBelief
 from seqbayes.streams.live.forms import FORMS, Form
 
 

@@ -236,3 +236,16 @@ def test_a_run_changes_neither_its_data_nor_global_randomness(method):
     sb.run(problem.model, data, method, rng=0)
     assert data.identical(untouched)
     assert np.random.get_bit_generator().state["state"]["pos"] == before
+
+
+@pytest.mark.parametrize("others", [0, 1, 2])
+@pytest.mark.parametrize("method", GAUSSIAN[1:])
+def test_an_exact_sensor_that_curves_gives_the_state_itself(method, others):
+    truth = np.random.default_rng(0).normal(0, 5, 300)
+    parameters = {f"idle{k}": stats.norm(0, 1) for k in range(others)}
+    model = walk(
+        lambda x: 0 * x, lambda x: x + 0.1 * np.tanh(x), q=25.0, noise=sb.Gaussian(sd=0), parameters=parameters
+    )
+    result = sb.run(model, rows(truth + 0.1 * np.tanh(truth)), method)
+    np.testing.assert_allclose(result.x, truth, rtol=0, atol=1e-5)
+    assert result.x_sd.max() < 1e-4

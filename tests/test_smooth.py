@@ -1,11 +1,11 @@
 """Smoothers against the dense Gaussian posterior of a whole path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import xarray as xr
-from problems import ALL, KALMAN, NONLINEAR, PARTICLES, UNSCENTED, each_of, rows, static, walk
+from problems import ALL, GAUSSIAN, KALMAN, NONLINEAR, PARTICLES, UNSCENTED, each_of, rows, static, walk
 from reference import DATA, random_covariance, random_linear
 from scipy import linalg, stats
 
@@ -309,3 +309,24 @@ def test_few_members_smooth_a_chaotic_system_with_an_honest_spread(settings):
     before, after = (np.sqrt(((each.x - truth.x) ** 2).mean()) for each in (filtered, smoothed))
     assert after < 0.8 * before
     assert 0.5 < np.sqrt((smoothed.x_sd**2).mean()) / after < 2
+
+
+@each_of(*GAUSSIAN)
+def test_motion_without_noise_that_contracts_is_smoothed_exactly(method):
+    """Every state follows from the first, which is a regression on the data. Undoing each step would lose it."""
+    problem = random_linear(0, states=5, observed=2, rows=120)
+    problem = replace(problem, F=problem.F * [1, 1, 0.3, 0.1, 0.05], Q=np.zeros((5, 5)))
+    powers, drifts = [np.eye(5)], [np.zeros(5)]
+    for _ in problem.Y[1:]:
+        powers.append(problem.F @ powers[-1])
+        drifts.append(problem.F @ drifts[-1] + problem.offset)
+    precision = np.linalg.inv(problem.P0)
+    evidence = precision @ problem.m0
+    for power, drift, y in zip(powers, drifts, problem.Y, strict=True):
+        seen = ~np.isnan(y)
+        weighted = np.linalg.solve(problem.R[np.ix_(seen, seen)], design := problem.H[seen] @ power).T
+        precision, evidence = precision + weighted @ design, evidence + weighted @ (y - problem.H @ drift)[seen]
+    covariance = np.linalg.inv(precision)
+    result = sb.smooth(problem.model, problem.data, method)
+    np.testing.assert_allclose(result.x, np.array(powers) @ covariance @ evidence + drifts, rtol=0, atol=1e-11)
+    np.testing.assert_allclose(result.covariance[0], covariance, rtol=0, atol=1e-12)

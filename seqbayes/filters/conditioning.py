@@ -18,7 +18,7 @@ import numpy as np
 from seqbayes.errors import DataError
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.kernels.compiled import PaddedMatrix, PaddedVector, Struct, Vector, compiled, interpreted
-from seqbayes.kernels.products import clear, combine, copy
+from seqbayes.kernels.products import clear, combine, copy, set_identity
 from seqbayes.kernels.roots import solve, unwhiten, whiten
 from seqbayes.kernels.rotations import Stack, triangularise
 from seqbayes.kernels.vectors import assign, dot, fill, wrap
@@ -29,6 +29,7 @@ from seqbayes.model.sampling import LOG_ROOT_TWO_PI, reweight_student
 STRAIGHT = 0.01  # a line is good if it errs by less than this, squared, in units of the noise
 STRONG = 10.0  # an update is strong if the prediction's variance is this many times the noise's
 SETTLED = 1e-4  # the passes end when one moves the belief less than this, squared, in units of its spread
+PINNED = 1e-6  # of the prediction's spread
 ROUNDING = 1e-13
 
 
@@ -98,21 +99,24 @@ class Conditioner(Struct):
         assign(self.guess, self.shift)
         copy(self.shrink, self.guess_root)
         fill(self.last_move, 0.0)
-        damping, last_distance = 1.0, np.inf
+        damping, last_distance, least = 1.0, np.inf, 0.0
+        for k in range(self.count):  # an exact sensor leaves no width over which to fit the next line
+            least = PINNED if self.precisions[k] < 0 else least
         while self.passes < self.most_passes:
+            for j in range(size):
+                self.guess_root[j, j] = max(self.guess_root[j, j], least)
             unwhiten(self.guess, self.guess_root, mean, root, self.mean, self.root)
             # An odd function has no bend about its centre, so a strong update is checked where it lands.
             if not doubtful and self.holds_at_guess(row):
                 return
             if doubtful:
                 line.fit(self.mean, self.root, row)
-            for j in range(size):
-                if not self.guess_root[j, j] > ROUNDING**2:
-                    return
+            if self.guess_is_too_narrow():
+                return
             self.passes, doubtful = self.passes + 1, True
             self.update_prediction()
 
-            distance = self.distance_from_guess()
+            distance = self.distance_from_guess(least)
             if distance < SETTLED:
                 return
             # Passes swing when their points straddle a fold of the sensor: go less far, with points closer in.
@@ -157,9 +161,7 @@ class Conditioner(Struct):
             for j in range(len(shrink)):
                 for k in range(count):
                     self.innovation[k] += rows[j, k] * self.guess[j]
-        clear(shrink, 0, len(shrink))
-        for j in range(len(shrink)):
-            shrink[j, j] = 1.0
+        set_identity(shrink)
         triangularise(self.stack, top, rows, count, self.floors, self.gain, shrink)
 
         repeatable, product = line.remembers and count == len(top), 1.0
@@ -224,12 +226,25 @@ class Conditioner(Struct):
         return error < STRAIGHT
 
     @compiled
-    def distance_from_guess(self) -> float:
+    def guess_is_too_narrow(self) -> bool:
+        """Whether along some axis that the data have pinned down, the line's points differ by mere rounding."""
+        line, present = self.line, self.line.conditional.present
+        for j in range(len(self.guess)):
+            resolved = False
+            for k in range(self.count):
+                resolved |= abs(line.slopes[j, present[k]]) > ROUNDING * abs(line.value[present[k]])
+            resolved &= self.root[j, j] > ROUNDING * abs(self.mean[j])
+            if not self.guess_root[j, j] > (ROUNDING**2 if resolved else PINNED):
+                return True
+        return False
+
+    @compiled
+    def distance_from_guess(self, least: float) -> float:
         """How far the latest posterior is from the guess, in mean and in width; sets `move`."""
         widening = 0.0
         for j in range(len(self.guess)):
             self.move[j] = self.shift[j] - self.guess[j]
-            widening += (self.shrink[j, j] / self.guess_root[j, j] - 1) ** 2
+            widening += (max(self.shrink[j, j], least) / self.guess_root[j, j] - 1) ** 2
         return whiten(self.guess_root, self.move, len(self.move)) + widening
 
     @interpreted

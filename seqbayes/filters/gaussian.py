@@ -2,14 +2,13 @@
 
 import math
 
-import numpy as np
-
 from seqbayes.filters.conditioning import Conditioner
 from seqbayes.filters.gating import rejects, widening
+from seqbayes.filters.gaussian_belief import GaussianBelief
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.filters.propagation import Propagator
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Matrix, PaddedMatrix, PaddedVector, Struct, Vector, compiled
+from seqbayes.kernels.compiled import PaddedMatrix, Struct, Vector, compiled
 from seqbayes.kernels.products import copy
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import EPSILON, agree, unwhiten
@@ -18,16 +17,6 @@ from seqbayes.kernels.vectors import wrap
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL
 from seqbayes.model.row import Row
-from seqbayes.model.space import Space
-
-
-class GaussianBelief(Struct):
-    mean: PaddedVector
-    root: PaddedMatrix  # upper triangular; the covariance is root.T @ root
-    streaks: Vector  # for each sensor, how many times running its gate has rejected it
-
-    def __init__(self, mean: Vector, root: Matrix, sensors: int) -> None:
-        self.mean, self.root, self.streaks = mean, root, np.zeros(sensors)
 
 
 class GaussianSteps(Struct):
@@ -37,6 +26,7 @@ class GaussianSteps(Struct):
     sensors: tuple[Conditioner, ...]
     forecast_row: int  # the row whose forecast left the sensors fitted to the prediction
     predicted_row: int  # the latest row with a step
+    predictions: int
     nis: float
     passes: int
 
@@ -57,7 +47,10 @@ class GaussianSteps(Struct):
         self, belief: GaussianBelief, model: BoundModel, row: Row, y: Vector, rng: Random
     ) -> GaussianBelief:
         self.transition.carry_forward(belief.mean, belief.root, row)
-        _confine(belief.mean, model.space)
+        belief.confine(model.space)
+        if model.smoothing:
+            self.predictions += 1
+            belief.become_prediction(self.predictions)
         self.predicted_row = row.serial
         return belief
 
@@ -99,12 +92,14 @@ class GaussianSteps(Struct):
                 factor = widening(part, sensor.nis, count, belief.streaks[number], widenings)
                 if factor == 0:
                     break
-                _widen(root, model.space.states, factor)
+                belief.widen(model.space.states, factor)
                 widenings += 1
             self.nis, self.passes = self.nis + sensor.nis, max(self.passes, sensor.passes)
             if not (len(part.gates) and rejects(part, sensor.nis, count, belief.streaks, number, row)):
                 unwhiten(sensor.shift, sensor.shrink, mean, root, mean, root)
-                _confine(mean, model.space)
+                if model.smoothing:
+                    unwhiten(sensor.shift, sensor.shrink, belief.shift, belief.shrink, belief.shift, belief.shrink)
+                belief.confine(model.space)
                 log_likelihood += sensor.log_likelihood
         if self.transition.line.remembers and self.predicted_row == row.serial:
             _settle(belief.root, self.transition.line.basis)
@@ -126,16 +121,9 @@ class GaussianSteps(Struct):
         row: Row,
         rng: Random,
     ) -> GaussianBelief:
-        self.transition.find_gain(filtered.mean, filtered.root, predicted.mean, row)
-        self.transition.carry_back(filtered.mean, predicted.mean, smoothed.mean, smoothed.root)
-        _confine(smoothed.mean, model.space)
+        self.transition.carry_back(filtered, predicted, smoothed, row)
+        smoothed.confine(model.space)
         return smoothed
-
-
-@compiled
-def _confine(mean: Vector, space: Space) -> None:
-    for slot in space.confined:
-        mean[slot] = space.confine_value(slot, mean[slot])
 
 
 @compiled
@@ -143,10 +131,3 @@ def _settle(root: PaddedMatrix, before: PaddedMatrix) -> None:
     """A linear model's root converges, and then only rounding moves it. Held still, it need not be found again."""
     if agree(root, before, 8 * EPSILON * math.sqrt(len(root))):
         copy(before, root)
-
-
-@compiled
-def _widen(root: Matrix, states: int, factor: float) -> None:
-    for j in range(states):
-        for i in range(j, states):
-            root[j, i] *= factor

@@ -1,19 +1,21 @@
 """Carrying a Gaussian through the transition: forward to predict, and back again to smooth.
 
-For Rauch, Tung and Striebel's backward step, the joint root of the next state x′ and the present one x is made
-triangular, [[A, B], [0, C]], so that for independent standard normal w and u
+For Rauch, Tung and Striebel's backward step, write the filtered state as x = m + Sᵀz. The joint root of the next
+state x′ and of z is made triangular, [[A, B], [0, C]], so that for independent standard normal w and u
 
-    x′ = m′ + Aᵀw,    x = m + Bᵀw + Cᵀu.
+    x′ = m′ + Aᵀw,    z = Bᵀw + Cᵀu.
 
-Later observations bear on x′ alone. So the smoothed x′ says what w is, and u stays as it was.
+Later observations bear on x′ alone. So they say what w is, and u stays as it was. The filter's updates give w
+itself. Finding it from x′ would divide by A, which magnifies rounding wherever motion without noise contracts.
 """
 
 import numpy as np
 
+from seqbayes.filters.gaussian_belief import GaussianBelief
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.kernels.compiled import PaddedMatrix, PaddedVector, Struct, Vector, compiled
-from seqbayes.kernels.products import clear, column_squares, combine, copy, multiply
-from seqbayes.kernels.roots import EPSILON, solve
+from seqbayes.kernels.products import clear, column_squares, combine, copy, multiply, set_identity
+from seqbayes.kernels.roots import EPSILON, solve, unwhiten
 from seqbayes.kernels.rotations import Stack, triangularise
 from seqbayes.kernels.vectors import wrap
 from seqbayes.model.row import Row
@@ -28,16 +30,18 @@ class Propagator(Struct):
     made_for: int
     back: Stack
     ahead: PaddedMatrix  # A
-    gain: PaddedMatrix  # B, and then A⁻¹B
+    gain: PaddedMatrix  # B
     rest: PaddedMatrix  # C
     floors: PaddedVector  # for each component of x′, the variance that rounding alone could give it
-    deviation: Vector
+    origin: PaddedVector
+    z_mean: PaddedVector
+    z_root: PaddedMatrix
 
     def __init__(self, line: Linearisation) -> None:
         size = len(line.slopes)
         self.line, self.stack, self.back = line, Stack(line.height, size), Stack(2 * size, size)
-        self.predicted = self.ahead = self.gain = self.rest = np.zeros((size, size))
-        self.floors = self.deviation = np.zeros(size)
+        self.predicted = self.ahead = self.gain = self.rest = self.z_root = np.zeros((size, size))
+        self.floors = self.origin = self.z_mean = np.zeros(size)
 
     @compiled
     def carry_forward(self, mean: PaddedVector, root: PaddedMatrix, row: Row) -> None:
@@ -66,27 +70,35 @@ class Propagator(Struct):
         line.conditional.kalman_root(line.weights, states, noise)
 
     @compiled
-    def find_gain(self, mean: PaddedVector, root: PaddedMatrix, predicted: Vector, row: Row) -> None:
-        """From the filtered belief, and the mean that was predicted from it."""
-        size, floors, rest = len(mean), self.floors, self.rest
-        self.line.fit(mean, root, row)
-        self.lay_out(root, self.ahead)
-        # Where x′ cannot vary it says nothing of x, and dividing by what rounding left would say a lot.
-        column_squares(self.stack.rows, floors)
-        for i in range(size):
-            floors[i] = (_ROUNDING * (np.sqrt(floors[i]) + abs(predicted[i]))) ** 2
-        copy(root, rest)
-        triangularise(self.stack, self.ahead, self.stack.rows, size, floors, self.gain, rest)
-        solve(self.ahead, self.gain)
+    def carry_back(
+        self, filtered: GaussianBelief, predicted: GaussianBelief, later: GaussianBelief, row: Row
+    ) -> None:
+        """Turn the smoothed belief about x′ into that about x."""
+        size, stack, back, gain, rest = len(filtered.mean), self.stack, self.back, self.gain, self.rest
+        self.line.fit(filtered.mean, filtered.root, row)
+        self.lay_out(filtered.root, self.ahead)
+        knows_w = later.prediction == predicted.prediction
+        self.set_floors(predicted.mean)
+        set_identity(rest)
+        triangularise(stack, self.ahead, stack.rows, size, self.floors[: 0 if knows_w else size], gain, rest)
+        if not knows_w:
+            solve(self.ahead, gain)
+            for i in range(size):
+                later.shift[i] = wrap(later.mean[i] - predicted.mean[i], self.line.conditional.space.periods[i])
+            copy(later.root, later.shrink)
+
+        combine(self.origin, 1.0, later.shift, gain, 0, size, self.z_mean)
+        multiply(later.shrink, gain, False, back.rows)
+        copy(rest, back.rows[size:])
+        clear(self.z_root, 0, size)
+        back.absorb_into(self.z_root, size)
+        unwhiten(self.z_mean, self.z_root, filtered.mean, filtered.root, later.mean, later.root)
+        unwhiten(self.z_mean, self.z_root, filtered.shift, filtered.shrink, later.shift, later.shrink)
+        later.prediction = filtered.prediction
 
     @compiled
-    def carry_back(self, filtered: PaddedVector, predicted: Vector, mean: PaddedVector, root: PaddedMatrix) -> None:
-        """Turn the smoothed `mean` and `root` of x′ into those of x."""
-        size, periods = len(mean), self.line.conditional.space.periods
-        for i in range(size):
-            self.deviation[i] = wrap(mean[i] - predicted[i], periods[i])
-        combine(filtered, 1.0, self.deviation, self.gain, 0, size, mean)
-        multiply(root, self.gain, False, self.back.rows)
-        copy(self.rest, self.back.rows[size:])
-        clear(root, 0, size)
-        self.back.absorb_into(root, size)
+    def set_floors(self, mean: Vector) -> None:
+        """Where x′ cannot vary it says nothing of x, and dividing by what rounding left would say a lot."""
+        column_squares(self.stack.rows, self.floors)
+        for i in range(len(mean)):
+            self.floors[i] = (_ROUNDING * (np.sqrt(self.floors[i]) + abs(mean[i]))) ** 2

@@ -17,6 +17,13 @@ def clear(matrix: PaddedMatrix, first: int, last: int) -> None:
         store(entries, k, 0.0)
 
 
+@inlined
+def set_identity(matrix: PaddedMatrix) -> None:
+    clear(matrix, 0, len(matrix))
+    for j in range(len(matrix)):
+        matrix[j, j] = 1.0
+
+
 @compiled
 def copy(source: PaddedMatrix, target: PaddedMatrix) -> None:
     """Into the first rows of a matrix that is as wide."""

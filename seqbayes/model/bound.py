@@ -39,6 +39,7 @@ class BoundModel(Struct):
     transition: Part  # of size zero if the model is static
     sensors: tuple[Part, ...]
     observed: int  # the length of `y`
+    smoothing: bool  # whether `backward` will follow
     no_rng: Random  # for calls that draw nothing
     prior: Prior
     declared: Model

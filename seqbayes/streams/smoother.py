@@ -75,7 +75,7 @@ class Smoother(Runner):
     def __init__(self, model: Model, schema: Schema, method: Filter, seed: int, lag: int | None = None) -> None:
         super().__init__(model, schema, method, seed)
         require_smoothable(self, lag)
-        self.lag = _NO_LIMIT if lag is None else int(lag)
+        self.lag, self.model.smoothing = _NO_LIMIT if lag is None else int(lag), True
         self.history, self.back_slicer = History(), Slicer(self.slicer.size)
         self.spares: Any = (None,) * 4
 

@@ -8,7 +8,7 @@ renames a field, convert the old name on loading.
 from typing import NamedTuple
 
 from seqbayes.filters.ensemble import Ensemble
-from seqbayes.filters.gaussian import GaussianBelief
+from seqbayes.filters.gaussian_belief import GaussianBelief
 from seqbayes.filters.particle import Particles
 from seqbayes.filters.static_particles import StaticParticles
 from seqbayes.model.schema import Column, Schema
