@@ -77,7 +77,7 @@ class Propagator(Struct):
         size, stack, back, gain, rest = len(filtered.mean), self.stack, self.back, self.gain, self.rest
         self.line.fit(filtered.mean, filtered.root, row)
         self.lay_out(filtered.root, self.ahead)
-        knows_w = later.prediction == predicted.prediction
+        knows_w = later.prediction == predicted.prediction  # not after a clipping or a widening, or on a detour
         self.set_floors(predicted.mean)
         set_identity(rest)
         triangularise(stack, self.ahead, stack.rows, size, self.floors[: 0 if knows_w else size], gain, rest)

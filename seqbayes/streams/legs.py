@@ -59,19 +59,10 @@ def plan(observations: Observations, paces: list[Pace], used: Any, lone: bool) -
     """The series to filter, numbered by their place in `used`. Among several, one not in use stays NaN."""
     numbers: dict[Pace, int] = {}
     of_group = np.array([numbers.setdefault(pace, len(numbers)) for pace in paces])
-    series = np.arange(used.size)
-    groups, rows = (
-        series % len(paces),
-        np.arange(0, observations.rows, observations.length)[:, None] + observations.by_group,
-    )
-    legs = Legs(
-        series,
-        observations.group_sizes[groups],
-        rows.ravel(),
-        of_group[groups],
-        list(numbers),
-        lone and not used.any(),
-    )
+    series, cells = np.arange(used.size), np.arange(0, observations.rows, observations.length)
+    groups, rows = series % len(paces), np.add.outer(cells, observations.by_group).ravel()
+    blank = lone and not used.any()
+    legs = Legs(series, observations.group_sizes[groups], rows, of_group[groups], list(numbers), blank)
     return legs if lone else legs.where(used.ravel())
 
 

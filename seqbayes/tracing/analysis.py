@@ -1,4 +1,4 @@
-"""What a traced function reads, and whether it is affine."""
+"""The steps of a traced function: their order, what they read, and whether they are affine."""
 
 from collections import Counter
 from collections.abc import Iterator
