@@ -3,8 +3,11 @@
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 
 def cores() -> int:
@@ -24,3 +27,10 @@ def share(task: Callable[[int], None], count: int) -> None:
     else:
         for number in range(count):
             task(number)
+
+
+def taken_from(pending: deque[Any]) -> Iterator[Any]:
+    """The items that no other thread takes first."""
+    with suppress(IndexError):  # asking first would leave a gap for another thread
+        while True:
+            yield pending.popleft()

@@ -1,6 +1,7 @@
 """Taking every series of a table through the loop, on all cores where that pays."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import numpy as np
 from seqbayes.errors import SeqbayesError, warn
 from seqbayes.filters.report import Report
 from seqbayes.kernels.compiled import Indices
-from seqbayes.kernels.threads import cores
+from seqbayes.kernels.threads import cores, taken_from
 from seqbayes.streams.legs import Legs, in_use, paces_of, plan
 from seqbayes.streams.observations import Observations
 from seqbayes.streams.progress import progress_bar
@@ -22,6 +23,7 @@ from seqbayes.tracing.function import VECTORIZED
 _WORK_FOR_A_THREAD = 20_000  # rows × points; less does not repay binding the model again
 _WORK_IN_A_SERIES = 50  # with less, threads would mostly wait for each other's Python
 _SERIES_TO_A_PACE = 30  # with fewer, starting them together saves nothing
+_PIECES_FOR_A_THREAD = 6
 _MOST_PACES = 50  # each takes a pass over the whole table
 
 
@@ -43,10 +45,10 @@ def filter_legs(
     threads: bool = True,
 ) -> dict[str, str]:
     """Returns a warning for each reason to doubt the result. Series go on from `tracks`, and are left there."""
-    runners = [runner]
-    if threads and _worth_threads(runner, legs, out):
-        runners += [runner.twin() for _ in range(min(cores(), len(legs)) - 1)]
-    abandoned = threading.Event()
+    threads_used = min(cores(), len(legs)) if threads and _worth_threads(runner, legs, out) else 1
+    runners, abandoned = [runner], threading.Event()
+    # Each thread takes the next piece when it is free, since cores and series differ in speed.
+    pending = deque(legs.pieces(_PIECES_FOR_A_THREAD * threads_used) if threads_used > 1 else [legs])
 
     with progress_bar(len(legs.rows), progress) as show:
 
@@ -55,29 +57,31 @@ def filter_legs(
                 raise _Abandoned
             show(done)
 
-        def take_share(runner: Runner, share: Legs, own: Report) -> None:
+        def work(runner: Runner, own: Report) -> None:
             try:
                 with _naming_the_row(observations, own), np.errstate(all="ignore"):
-                    advance_legs(runner, observations, share, tracks, own, advance)
+                    for piece in taken_from(pending):
+                        advance_legs(runner, observations, piece, tracks, own, advance)
             except _Abandoned:
                 pass
             except BaseException:
                 abandoned.set()
                 raise
 
-        if len(runners) == 1:
-            take_share(runner, legs, out)
+        if threads_used == 1:
+            work(runner, out)
         else:
-            with ThreadPoolExecutor(len(runners)) as pool:
-                first, *shares = legs.shares(len(runners))
-                pairs = zip(runners[1:], shares, strict=True)
-                others = [pool.submit(take_share, *pair, out.for_another_thread()) for pair in pairs]
+            with ThreadPoolExecutor(threads_used - 1) as pool:
                 try:
-                    take_share(runner, first, out)
+                    others = []
+                    for _ in range(threads_used - 1):  # one runner is at work while the next is bound
+                        others.append(pool.submit(work, runners[-1], out.for_another_thread()))
+                        runners.append(runner.twin())
+                    work(runners[-1], out)
                     for other in others:
                         other.result()
                 finally:
-                    abandoned.set()  # after Ctrl-C, or the pool would wait for the other shares
+                    abandoned.set()  # after Ctrl-C, or the pool would wait for the other threads
     return _reservations(runners, observations, out)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,17 +43,17 @@ class Legs:
             yield Leg(series, self.paces[pace], self.rows[start : (start := start + length)])
 
     def where(self, kept: Flags) -> "Legs":
-        if kept.all():
-            return self
-        series, lengths, paces = self.series[kept], self.lengths[kept], self.pace_numbers[kept]
-        return replace(
-            self, series=series, lengths=lengths, rows=self.rows[kept.repeat(self.lengths)], pace_numbers=paces
-        )
+        return self if kept.all() else self._part(kept, kept.repeat(self.lengths))
 
-    def shares(self, count: int) -> list["Legs"]:
-        """Runs with as many rows each. Neighbouring series write to neighbouring memory, so they stay together."""
-        owners = (self.lengths.cumsum() - self.lengths / 2) * count // len(self.rows)
-        return [self.where(owners == number) for number in range(count)]
+    def pieces(self, count: int) -> list["Legs"]:
+        """At most so many runs of neighbours, with about as many rows each."""
+        ends = np.append(0, self.lengths.cumsum())
+        cuts = np.unique(ends.searchsorted(np.linspace(0, ends[-1], count + 1))).tolist()
+        return [self._part(slice(*pair), slice(*ends[list(pair)])) for pair in pairwise(cuts)]
+
+    def _part(self, legs: Any, rows: Any) -> "Legs":
+        series, lengths, paces = self.series[legs], self.lengths[legs], self.pace_numbers[legs]
+        return replace(self, series=series, lengths=lengths, rows=self.rows[rows], pace_numbers=paces)
 
 
 def plan(observations: Observations, paces: list[Pace], used: Any, lone: bool) -> Legs:

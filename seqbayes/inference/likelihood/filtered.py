@@ -5,6 +5,7 @@ no tracing and no compilation.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
@@ -22,7 +23,7 @@ from seqbayes.inference.likelihood.protocol import (
     noise_at,
 )
 from seqbayes.kernels.compiled import Matrix, Vector
-from seqbayes.kernels.threads import cores
+from seqbayes.kernels.threads import cores, taken_from
 from seqbayes.model.names import Names
 from seqbayes.model.schema import Column
 from seqbayes.model.space import Space
@@ -66,11 +67,11 @@ class FilterLikelihood:
         seeds = [int(self._seeds.integers(2**63)) if self.random else 0 for _ in range(count)]
         threads = min(cores(), count) if self._parallel and self._seconds > _SECONDS_FOR_A_THREAD else 1
         self._workers += [self._new_worker() for _ in range(threads - len(self._workers))]
-        pending, self._abandoned = list(range(count)), False
+        pending, self._abandoned = deque(range(count)), False
 
         def work(worker: Worker) -> None:
             with np.errstate(all="ignore"):
-                while (p := _take(pending)) is not None:
+                for p in taken_from(pending):
                     totals[p] = self._run(*worker, points[:, p], seeds[p])
                     self.show(1)
 
@@ -156,10 +157,3 @@ def _parameters(observations: Observations, verb: str) -> Space:
             "reject the data; sb.StudentT noise resists outliers"
         )
     return Space([replace(each, start=each.start - unknowns[0].start) for each in unknowns], gaussian=False)
-
-
-def _take(pending: list[int]) -> int | None:
-    try:
-        return pending.pop()
-    except IndexError:  # asking first would leave a gap for another thread
-        return None
