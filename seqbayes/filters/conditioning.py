@@ -18,7 +18,7 @@ import numpy as np
 from seqbayes.errors import DataError
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.kernels.compiled import PaddedMatrix, PaddedVector, Struct, Vector, compiled, interpreted
-from seqbayes.kernels.products import clear, combine, copy, set_identity
+from seqbayes.kernels.products import combine, copy, set_identity
 from seqbayes.kernels.roots import solve, unwhiten, whiten
 from seqbayes.kernels.rotations import Stack, triangularise
 from seqbayes.kernels.vectors import assign, dot, fill, wrap
@@ -177,8 +177,7 @@ class Conditioner(Struct):
     def set_noise(self) -> float:
         """Start `top` from the noise's root; returns what its family adds to a Gaussian log-likelihood."""
         line, top, conditional = self.line, self.top, self.line.conditional
-        clear(top, 0, self.count)
-        conditional.kalman_root(line.weights, self.count, top)
+        line.noise_root(self.count, top)
         correction = 0.0
         for k in range(self.count):
             j = conditional.present[k]

@@ -6,7 +6,6 @@ import numpy as np
 
 from seqbayes.filters.derivatives import Derivatives
 from seqbayes.kernels.compiled import (
-    LANES,
     Indices,
     Matrix,
     PaddedMatrix,
@@ -16,12 +15,10 @@ from seqbayes.kernels.compiled import (
     compiled,
     flat,
     interpreted,
-    tiled,
 )
 from seqbayes.kernels.compiled.addresses import call_compiled
-from seqbayes.kernels.compiled.lanes import load, store, zeros
 from seqbayes.kernels.moments import wrapped
-from seqbayes.kernels.products import column_squares, combine, copy, multiply
+from seqbayes.kernels.products import clear, column_squares, combine, copy, multiply
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import agree
 from seqbayes.kernels.unscented import SigmaRule
@@ -70,6 +67,8 @@ class Linearisation(Struct):
     residuals: PaddedMatrix
     leftovers: Vector  # the sums of the squared residuals, and of the squared bends
     bending: Vector
+    noise: PaddedMatrix  # the root of a noise that is the same for any belief
+    noise_version: int
     height: int  # of the slopes and any residuals, stacked
     no_rng: Random
 
@@ -92,6 +91,7 @@ class Linearisation(Struct):
         self.touch = self.value = self.strengths = self.shift
         self.slopes = self.residuals = self.gradients = np.zeros((size, part.size))
         self.basis = np.zeros((size * self.affine,) * 2)
+        self.noise, self.noise_version = np.zeros((part.size if part.is_sensor else size,) * 2), -1
         self.height = size * (1 if self.tangent else 2)
 
     @compiled
@@ -166,18 +166,21 @@ class Linearisation(Struct):
 
     @compiled
     def place_sigma_points(self, mean: Vector, root: Matrix) -> None:
-        space, size = self.conditional.space, len(mean)
+        space, size, reaches = self.conditional.space, len(mean), self.reaches
         for j in range(size):
-            self.points[j, 0], reach = mean[j], self.rule.spreads[j]
+            reach = self.rule.spreads[j]
             if self.conditional.part.is_sensor:
                 # A point far round the circle would look near, and the sensor blind to the angle.
                 for slot in space.confined:
                     if space.periods[slot] > 0 and reach * abs(root[j, slot]) > space.periods[slot] / 4:
                         reach = space.periods[slot] / 4 / abs(root[j, slot])
-            self.reaches[j], self.odds[j] = reach, 0.5 / reach
-            for i in range(size):
-                self.points[i, 1 + j] = mean[i] + reach * root[j, i]
-                self.points[i, 1 + size + j] = mean[i] - reach * root[j, i]
+            reaches[j], self.odds[j] = reach, 0.5 / reach
+        for i in range(size):
+            points, centre = self.points[i], mean[i]
+            points[0] = centre
+            for j in range(size):
+                step = reaches[j] * root[j, i]
+                points[1 + j], points[1 + size + j] = centre + step, centre - step
 
     @compiled
     def take_differences(self, root: Matrix) -> None:
@@ -224,17 +227,32 @@ class Linearisation(Struct):
     @compiled
     def stack(self, count: int, rows: PaddedMatrix) -> None:
         """Fill `rows` with the slopes above the residuals, of the first `count` outputs that are `present`."""
-        present = self.conditional.present[:count]
-        _gather(self.slopes, present, count == len(self.value), rows, 0)
-        if not self.tangent:
-            _gather(self.residuals, present, count == len(self.value), rows, len(self.slopes))
+        present, size = self.conditional.present[:count], len(self.slopes)
+        for lower in range(1 if self.tangent else 2):
+            source, target = (self.residuals, rows[size:]) if lower else (self.slopes, rows)
+            if count == len(self.value) and source.shape[1] == rows.shape[1]:
+                copy(source, target)
+            else:
+                _gather(source, present, target)
+
+    @compiled
+    def noise_root(self, count: int, out: PaddedMatrix) -> None:
+        """Of the first `count` outputs that are `present`, with zeros around it."""
+        part = self.conditional.part
+        lasting = part.family == GAUSSIAN and part.spread.shared and count == part.size
+        if lasting and self.noise_version == part.spread.version:
+            copy(self.noise, out)
+            return
+        clear(out, 0, count if part.is_sensor else len(out))
+        self.conditional.kalman_root(self.weights, count, out)
+        if lasting:
+            copy(out, self.noise)
+            self.noise_version = part.spread.version
 
 
-@tiled
-def _gather(source: PaddedMatrix, columns: Indices, whole: bool, rows: PaddedMatrix, first: int) -> None:
+@compiled
+def _gather(source: PaddedMatrix, columns: Indices, out: PaddedMatrix) -> None:
+    clear(out, 0, len(source))
     for j in range(len(source)):
-        target = rows[first + j]
-        for k in range(0, len(target), LANES):
-            store(target, k, load(source[j], k) if whole and k < source.shape[1] else zeros())
-        for k in range(0 if whole else len(columns)):
-            target[k] = source[j, columns[k]]
+        for k in range(len(columns)):
+            out[j, k] = source[j, columns[k]]

@@ -66,8 +66,7 @@ class Propagator(Struct):
         for j in range(len(root) if states < len(root) else 0):
             for i in range(states, len(root)):
                 rows[j, i] = root[j, i]
-        clear(noise, 0, len(noise))
-        line.conditional.kalman_root(line.weights, states, noise)
+        line.noise_root(states, noise)
 
     @compiled
     def carry_back(

@@ -27,9 +27,10 @@ def set_identity(matrix: PaddedMatrix) -> None:
 @compiled
 def copy(source: PaddedMatrix, target: PaddedMatrix) -> None:
     """Into the first rows of a matrix that is as wide."""
-    entries, targets = flat(source), flat(target)
-    for k in range(0, len(entries), LANES):
+    entries, targets, k = flat(source), flat(target), 0
+    while k < len(entries):  # a `range` with a step takes longer to set up
         store(targets, k, load(entries, k))
+        k += LANES
 
 
 @inlined

@@ -28,7 +28,7 @@ from seqbayes.model.noise import GAUSSIAN, LOG_NORMAL, NEGATIVE_BINOMIAL, OWN_LI
 from seqbayes.model.part import Part
 from seqbayes.model.row import Row
 from seqbayes.model.space import Space
-from seqbayes.tracing.function import TRACED, Function
+from seqbayes.tracing.function import CONSTANT, TRACED, Function
 
 HUGE = float(np.finfo(float).max)
 _NO_STACK = Stack(0, 0)
@@ -48,6 +48,7 @@ class Conditional(Struct):
     tolerant: bool  # of failure at most points, as when a sampler explores
     lowest: float  # the range of values that the noise allows
     least: float
+    noise_is_sound: bool  # a constant spread needs checking only once
     natural: Matrix
     covariance: Matrix
     root: Matrix
@@ -82,13 +83,13 @@ class Conditional(Struct):
             points = self.natural
         part.function.evaluate(points, row.values, rng, self.values)
         valid = _within(part.function.value if part.function.shared else self.values, self.lowest)
-        if part.spread.size:
+        if part.spread.size and not self.noise_is_sound:
             part.spread.evaluate(points, row.values, rng, self.spreads)
             valid &= _within(self.spreads, self.least)
         if part.df.size:
             part.df.evaluate(points, row.values, rng, self.dfs)
             valid &= _within(self.dfs, TINY)
-        self.failures = 0
+        self.failures, self.noise_is_sound = 0, valid and part.spread.route == CONSTANT
         if not valid:
             self.set_failures_aside(points, row, rng)
 

@@ -138,10 +138,14 @@ def _symbols(values: Any) -> list[Symbol]:
     return [value for value in values if type(value) is Symbol]
 
 
-@simd
+@inlined
 def _move(source: Vector, start: int, target: Vector, to: int, size: int) -> None:
-    for p in range(size):
-        target[to + p] = source[start + p]
+    p = 0
+    while p + LANES <= size:
+        store(target, to + p, load(source, start + p))
+        p += LANES
+    for rest in range(p, size):
+        target[to + rest] = source[start + rest]
 
 
 @simd
