@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -55,15 +56,17 @@ def vessels(count=10_000):
     small, large, met = reports(20), reports(200), True
     whole(small.isel(time=slice(100))), live(small.isel(time=slice(1000)))
     for name, work, most in (("Stream.update", live, 1.5), ("sb.run", whole, 12)):
-        base, seconds, sizes = peak_bytes(), [], []
+        seconds, sizes = [], []
         for data in (small, large):
             began = time.process_time()
             work(data)
-            seconds.append(time.process_time() - began), sizes.append((peak_bytes() - base) / MIB)
-            print(f"{name}, {count:,} vessels, {data.time.size:,} rows: {seconds[-1]:.2f} s, +{sizes[-1]:.0f} MiB")
-        # An earlier peak can hide the small run's, so its results' own size is the least that it takes.
-        least = small.time.size * 8 * 32 / MIB if work is whole else 10
-        met &= seconds[1] <= 12 * seconds[0] and sizes[1] <= most * max(sizes[0], least)
+            seconds.append(time.process_time() - began)
+            # The resident size would hide a small run in memory that an earlier one has freed.
+            tracemalloc.start()
+            work(data)
+            sizes.append(tracemalloc.get_traced_memory()[1] / MIB), tracemalloc.stop()
+            print(f"{name}, {count:,} vessels, {data.time.size:,} rows: {seconds[-1]:.2f} s, {sizes[-1]:.0f} MiB")
+        met &= seconds[1] <= 12 * seconds[0] and sizes[1] <= most * sizes[0]
     return met
 
 

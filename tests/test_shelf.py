@@ -29,6 +29,14 @@ def test_a_binding_is_kept_and_takes_other_data_and_seeds(method):
     assert [*model.shelf.values()] == [kept]
 
 
+def test_a_smoother_is_kept_for_its_own_lag_and_without_its_history():
+    model = walk(q=1.0)
+    for lag, data in ((1, DATA), (1, rows(np.arange(9.0))), (None, DATA), (2, DATA)):
+        assert sb.smooth(model, data, KALMAN, lag=lag).identical(sb.smooth(replace(model), data, KALMAN, lag=lag))
+        assert not any(kept.history.beliefs.size for kept in model.shelf.values())
+    assert_as_if_new(model, DATA, KALMAN)
+
+
 CHANGES = {
     "a global": lambda parts: SETTINGS.update(slope=0.3),
     "a branch far from the prior": lambda parts: SETTINGS.update(limit=4.0),

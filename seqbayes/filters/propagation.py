@@ -14,7 +14,7 @@ import numpy as np
 from seqbayes.filters.gaussian_belief import GaussianBelief
 from seqbayes.filters.linearisation import Linearisation
 from seqbayes.kernels.compiled import PaddedMatrix, PaddedVector, Struct, Vector, compiled
-from seqbayes.kernels.products import clear, column_squares, combine, copy, multiply, set_identity
+from seqbayes.kernels.products import column_squares, combine, copy, multiply, set_identity
 from seqbayes.kernels.roots import EPSILON, solve, unwhiten
 from seqbayes.kernels.rotations import Stack, triangularise
 from seqbayes.kernels.vectors import wrap
@@ -31,16 +31,15 @@ class Propagator(Struct):
     back: Stack
     ahead: PaddedMatrix  # A
     gain: PaddedMatrix  # B
-    rest: PaddedMatrix  # C
+    rest: PaddedMatrix  # C, and then the smoothed root of z
     floors: PaddedVector  # for each component of x′, the variance that rounding alone could give it
     origin: PaddedVector
     z_mean: PaddedVector
-    z_root: PaddedMatrix
 
     def __init__(self, line: Linearisation) -> None:
         size = len(line.slopes)
-        self.line, self.stack, self.back = line, Stack(line.height, size), Stack(2 * size, size)
-        self.predicted = self.ahead = self.gain = self.rest = self.z_root = np.zeros((size, size))
+        self.line, self.stack, self.back = line, Stack(line.height, size), Stack(size, size)
+        self.predicted = self.ahead = self.gain = self.rest = np.zeros((size, size))
         self.floors = self.origin = self.z_mean = np.zeros(size)
 
     @compiled
@@ -88,11 +87,9 @@ class Propagator(Struct):
 
         combine(self.origin, 1.0, later.shift, gain, 0, size, self.z_mean)
         multiply(later.shrink, gain, False, back.rows)
-        copy(rest, back.rows[size:])
-        clear(self.z_root, 0, size)
-        back.absorb_into(self.z_root, size)
-        unwhiten(self.z_mean, self.z_root, filtered.mean, filtered.root, later.mean, later.root)
-        unwhiten(self.z_mean, self.z_root, filtered.shift, filtered.shrink, later.shift, later.shrink)
+        back.absorb_into(rest, size)
+        unwhiten(self.z_mean, rest, filtered.mean, filtered.root, later.mean, later.root)
+        unwhiten(self.z_mean, rest, filtered.shift, filtered.shrink, later.shift, later.shrink)
         later.prediction = filtered.prediction
 
     @compiled

@@ -99,6 +99,9 @@ class Runner:
         """The same, for another thread."""
         return Runner(self.model.declared, self.model.schema, self.method, self.seed)
 
+    def forget_rows(self) -> None:
+        """Let go of whatever grew with the data."""
+
     def new_track(self, table: Table, pace: Pace, labels: Iterable[Any]) -> Track:
         """`labels` key the series' random numbers; only a random method looks at them."""
         clock = Clock(table.timeline, pace, self.model.row.inputs)

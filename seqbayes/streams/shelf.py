@@ -1,4 +1,4 @@
-"""Keeping a model's runner from one call of `run` for the next, since binding takes longer than a short run."""
+"""Keeping a model's runner from one `run` or `smooth` for the next, since binding takes longer than a short run."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ def borrowed_runner(
     make: Callable[..., Runner], model: Model, schema: Schema, method: Filter, seed: int
 ) -> Iterator[Runner]:
     """It is off the shelf while in use, so that no two threads share one, and stays off if the run fails."""
-    key = _what_binding_reads(model, schema, method) if make is Runner else None
+    key = _what_binding_reads(make, model, schema, method)
     runner = model.shelf.pop(key, None)
     if runner is None or not runner.model.is_current():
         runner = make(model, schema, method, seed)
@@ -27,11 +27,12 @@ def borrowed_runner(
     yield runner
     size = max(runner.model.size, runner.model.observed)
     if key and runner.compiled and max(runner.entries, size**2) <= _MOST_NUMBERS:
+        runner.forget_rows()
         model.shelf.clear()
         model.shelf[key] = runner
 
 
-def _what_binding_reads(model: Model, schema: Schema, method: Filter) -> bytes | None:
+def _what_binding_reads(make: Any, model: Model, schema: Schema, method: Filter) -> bytes | None:
     """Besides the model's functions. A user's own method may read anything."""
     if not type(method).__module__.startswith("seqbayes."):
         return None
@@ -41,5 +42,5 @@ def _what_binding_reads(model: Model, schema: Schema, method: Filter) -> bytes |
     sizes = [schema.sizes.get(dim) for dim in model.own_dims]
     ranges: list[Any] = [(each.bounds, each.period) for each in model.variables.values()]
     with suppress(pickle.PicklingError, AttributeError, TypeError):  # a setting or a unit may be any object
-        return pickle.dumps((method, schema.observed, inputs, sizes, ranges, schema.available))
+        return pickle.dumps((make, method, schema.observed, inputs, sizes, ranges, schema.available))
     return None

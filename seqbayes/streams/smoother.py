@@ -83,6 +83,9 @@ class Smoother(Runner):
         lag = None if self.lag == _NO_LIMIT else self.lag
         return Smoother(self.model.declared, self.model.schema, self.method, self.seed, lag)
 
+    def forget_rows(self) -> None:
+        self.history = History()
+
     def proceed(
         self, track: Track, table: Table, indices: Indices, out: Report, progress: Callable[[int], Any]
     ) -> None:
