@@ -3,7 +3,16 @@
 from typing import Any
 
 from seqbayes.filters.report import Report
-from seqbayes.kernels.compiled import Indices, Vector, compiled, compiled_for_structs, duplicate, pack, unpack
+from seqbayes.kernels.compiled import (
+    Indices,
+    Vector,
+    compiled,
+    compiled_for_structs,
+    duplicate,
+    pack,
+    prefetch,
+    unpack,
+)
 from seqbayes.kernels.random import Random
 from seqbayes.model.bound import BoundModel
 from seqbayes.model.row import INTERVAL
@@ -26,8 +35,10 @@ def filter_rows(
 ) -> Any:
     """Carry one series' belief through these rows. The spares serve rows that must leave it untouched."""
     row, history = model.row, out.history
-    for index in indices:
-        out.index = index
+    for place in range(len(indices)):
+        out.index = index = indices[place]
+        if place + 1 < len(indices) and indices[place + 1] != index + 1:
+            fetch_row(table, out, indices[place + 1])
         out.observed = observed = table.load(index, model)
         passing = clock.passes_by(table, index, observed)
         if len(table.firsts):
@@ -67,6 +78,19 @@ def filter_rows(
             belief = current
             clock.arrive(table, index)
     return belief
+
+
+@compiled
+def fetch_row(table: Table, out: Report, index: int) -> None:
+    """The rows of interleaved series lie far apart, and waiting for memory would take as long as the filter."""
+    for matrix in (table.y, table.inputs, out.means, out.sds, out.predicted, out.predicted_sds, out.healths):
+        prefetch(matrix, index)
+    prefetch(table.ticks, table.position(index))
+    prefetch(table.firsts, index)
+    prefetch(out.covariances, index)
+    prefetch(out.log_likelihoods, index)
+    prefetch(out.failures, index)
+    prefetch(out.rejections, index)
 
 
 @compiled

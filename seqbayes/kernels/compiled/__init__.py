@@ -24,7 +24,7 @@ from seqbayes.kernels.compiled.arrays import (
 )
 from seqbayes.kernels.compiled.foreign import call_native, call_ufunc, interpreted, ufunc_loop
 from seqbayes.kernels.compiled.functions import compiled, inlined, simd, simd_sum, tiled
-from seqbayes.kernels.compiled.memory import duplicate, flat, pack, packed_length, unpack
+from seqbayes.kernels.compiled.memory import duplicate, flat, pack, packed_length, prefetch, unpack
 from seqbayes.kernels.compiled.structs import Struct, compiled_for_structs, specialised
 
 __all__ = [
@@ -50,6 +50,7 @@ __all__ = [
     "pack",
     "packed_length",
     "padded",
+    "prefetch",
     "simd",
     "simd_sum",
     "specialised",

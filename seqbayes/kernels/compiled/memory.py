@@ -4,6 +4,7 @@ import copy
 from typing import Any, TypeVar
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -73,3 +74,21 @@ def _flatten(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def flat(matrix: Matrix) -> Vector:
     """The same memory as one vector, without the checks that `reshape` makes."""
     return matrix.reshape(-1)
+
+
+def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array, number = context.make_array(signature.args[0])(context, builder, values[0]), ir.IntType(32)
+    stride = builder.extract_value(array.strides, 0)
+    start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(stride, values[1])])
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+    fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for offset in (stride.type(0), builder.lshr(stride, stride.type(1)), stride):
+        builder.call(
+            fetch, [builder.gep(start, [offset]), number(0), number(3), number(1)]
+        )  # data, to be read soon
+    return context.get_dummy_value()
+
+
+@builtin(types.void, _prefetch)
+def prefetch(array: Any, index: int) -> None:
+    """Start to bring a short `array[index]` into the cache."""
