@@ -26,9 +26,9 @@ class GaussianSteps(Struct):
     sensors: tuple[Conditioner, ...]
     forecast_row: int  # the row whose forecast left the sensors fitted to the prediction
     predicted_row: int  # the latest row with a step
-    predictions: int
     nis: float
     passes: int
+    reads_predicted = False  # in `backward`, so a smoother need not keep it
 
     def __init__(self, model: BoundModel, rule: SigmaRule | None, most_passes: int) -> None:
         self.transition = Propagator(Linearisation(model, model.transition, rule))
@@ -49,8 +49,7 @@ class GaussianSteps(Struct):
         self.transition.carry_forward(belief.mean, belief.root, row)
         belief.confine(model.space)
         if model.smoothing:
-            self.predictions += 1
-            belief.become_prediction(self.predictions)
+            belief.become_prediction()
         self.predicted_row = row.serial
         return belief
 
@@ -121,7 +120,7 @@ class GaussianSteps(Struct):
         row: Row,
         rng: Random,
     ) -> GaussianBelief:
-        self.transition.carry_back(filtered, predicted, smoothed, row)
+        self.transition.carry_back(filtered, smoothed, row)
         smoothed.confine(model.space)
         return smoothed
 

@@ -18,7 +18,8 @@ class History(Struct):
     recording: bool
     count: int  # of the steps so far
     first: int  # the oldest step that is still held
-    beliefs: Matrix  # packed, two for each step
+    held: int  # for each step: the filtered belief, and the predicted one if the backward step reads it
+    beliefs: Matrix  # packed
     values: Matrix  # the model's row at each step
     nodes: Indices  # for each row of the table, the latest node at or before it
     leads: Vector  # and how far past that node it lies; negative before its series' start
@@ -27,30 +28,32 @@ class History(Struct):
     end: int  # the last node of the series that it is in,
     searched: int  # as far back as that has been looked for
 
-    def __init__(self, rows: int = 0, belief_length: int = 0, row_length: int = 0) -> None:
+    def __init__(self, rows: int = 0, belief_length: int = 0, row_length: int = 0, held: int = 2) -> None:
+        self.held = held
         self.recording, self.nodes, self.leads = rows > 0, np.empty(rows, np.int64), np.empty(rows)
         self.beliefs, self.values = np.empty((0, belief_length)), np.empty((0, row_length))
 
     def make_room(self, oldest: int, steps: int) -> None:
         """Forget the steps before `oldest`, and be ready for `steps` more."""
         start, stop = oldest - self.first, self.count - self.first
-        self.beliefs = _shifted(self.beliefs, 2 * start, 2 * stop, 2 * steps)
+        self.beliefs = _shifted(self.beliefs, self.held * start, self.held * stop, self.held * steps)
         self.values, self.first = _shifted(self.values, start, stop, steps), oldest
 
     @compiled
     def depart(self, belief: Any, row: Row) -> None:
         assign(self.values[self.count - self.first], row.values)
-        pack(belief, self.beliefs[2 * (self.count - self.first) + FILTERED])
+        pack(belief, self.beliefs[self.held * (self.count - self.first) + FILTERED])
 
     @compiled
     def arrive(self, belief: Any) -> None:
-        pack(belief, self.beliefs[2 * (self.count - self.first) + PREDICTED])
+        if self.held > PREDICTED:
+            pack(belief, self.beliefs[self.held * (self.count - self.first) + PREDICTED])
         self.count += 1
 
     @compiled
     def end_series(self, belief: Any) -> None:
         self.values[self.count - self.first, INTERVAL] = np.nan
-        pack(belief, self.beliefs[2 * (self.count - self.first) + FILTERED])
+        pack(belief, self.beliefs[self.held * (self.count - self.first) + FILTERED])
         self.count += 1
 
     @compiled
@@ -64,7 +67,8 @@ class History(Struct):
 
     @compiled
     def recall(self, step: int, which: int, spare: Any) -> Any:
-        unpack(spare, self.beliefs[2 * (step - self.first) + which])
+        if which < self.held:
+            unpack(spare, self.beliefs[self.held * (step - self.first) + which])
         return spare
 
     @compiled

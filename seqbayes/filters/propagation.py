@@ -68,33 +68,36 @@ class Propagator(Struct):
         line.noise_root(states, noise)
 
     @compiled
-    def carry_back(
-        self, filtered: GaussianBelief, predicted: GaussianBelief, later: GaussianBelief, row: Row
-    ) -> None:
+    def carry_back(self, filtered: GaussianBelief, later: GaussianBelief, row: Row) -> None:
         """Turn the smoothed belief about x′ into that about x."""
         size, stack, back, gain, rest = len(filtered.mean), self.stack, self.back, self.gain, self.rest
         self.line.fit(filtered.mean, filtered.root, row)
         self.lay_out(filtered.root, self.ahead)
-        knows_w = later.prediction == predicted.prediction  # not after a clipping or a widening, or on a detour
-        self.set_floors(predicted.mean)
+        knows_w = later.standardised and later.steps == filtered.steps + 1  # a detour takes a step more
+        if not knows_w:
+            self.measure_from_prediction(filtered.mean, later)
         set_identity(rest)
         triangularise(stack, self.ahead, stack.rows, size, self.floors[: 0 if knows_w else size], gain, rest)
         if not knows_w:
             solve(self.ahead, gain)
-            for i in range(size):
-                later.shift[i] = wrap(later.mean[i] - predicted.mean[i], self.line.conditional.space.periods[i])
-            copy(later.root, later.shrink)
 
         combine(self.origin, 1.0, later.shift, gain, 0, size, self.z_mean)
         multiply(later.shrink, gain, False, back.rows)
         back.absorb_into(rest, size)
         unwhiten(self.z_mean, rest, filtered.mean, filtered.root, later.mean, later.root)
         unwhiten(self.z_mean, rest, filtered.shift, filtered.shrink, later.shift, later.shrink)
-        later.prediction = filtered.prediction
+        later.steps, later.standardised = filtered.steps, filtered.standardised
 
     @compiled
-    def set_floors(self, mean: Vector) -> None:
-        """Where x′ cannot vary it says nothing of x, and dividing by what rounding left would say a lot."""
+    def measure_from_prediction(self, filtered: Vector, later: GaussianBelief) -> None:
+        """Put Aᵀw in the place of w, and set the floors.
+
+        Where x′ cannot vary it says nothing of x, and dividing by what rounding left would say a lot.
+        """
+        line, space = self.line, self.line.conditional.space
         column_squares(self.stack.rows, self.floors)
-        for i in range(len(mean)):
-            self.floors[i] = (_ROUNDING * (np.sqrt(self.floors[i]) + abs(mean[i]))) ** 2
+        for i in range(len(filtered)):
+            predicted = space.confine_value(i, line.value[i] + line.shift[i]) if i < space.states else filtered[i]
+            later.shift[i] = wrap(later.mean[i] - predicted, space.periods[i])
+            self.floors[i] = (_ROUNDING * (np.sqrt(self.floors[i]) + abs(predicted))) ** 2
+        copy(later.root, later.shrink)

@@ -102,7 +102,7 @@ class Smoother(Runner):
             rows, oldest = indices[start : start + block], history.count
             oldest = history.nodes[indices[settled]] if settled < start else oldest
             steps = track.clock.most_steps(table, rows)
-            require_room_for_history(history.count - oldest + steps, 2 * length)
+            require_room_for_history(history.count - oldest + steps, history.held * length)
             history.make_room(oldest, steps)
             super().proceed(track, table, rows, out, lambda done: progress(done // 2))
 
@@ -115,7 +115,8 @@ class Smoother(Runner):
 
     def _equip(self, belief: Any, rows: int) -> None:
         if self.compiled:
-            self.history = History(rows, packed_length(belief), len(self.model.row.values))
+            held = 2 if getattr(self.steps, "reads_predicted", True) else 1
+            self.history = History(rows, packed_length(belief), len(self.model.row.values), held)
             self.spares = tuple(duplicate(belief, None) for _ in self.spares)
         else:
             self.history = ObjectHistory(rows, len(self.model.row.values))
