@@ -25,8 +25,6 @@ MOST_DIMENSIONS = 100  # past this a pilot cannot fit the noise's covariance
 MOST_STAGES = 300
 TAILS = 8  # the proposal's degrees of freedom, an even number
 POOR = 0.02  # an importance sample worth less than this fraction gives way to tempering
-CAREFUL = 0.5  # the fraction of the pilot's worth that a stage must keep,
-_RENEWED = (0.15, 0.78)  # unless its moves then replace this much of the ancestors, and of the noise
 _FLAT = 1e-4  # a feature that varies by less among the pilot explains nothing
 
 
@@ -52,9 +50,7 @@ def guided_sample(
     if not 0 < prediction.dimension <= MOST_DIMENSIONS:
         return None
     guide = _Guide(prediction, log_likelihood, rng)
-    terms = len(guide.floors)
-    size, hasty = max(PILOT, 10 * terms), max(10 * terms / PILOT, 0.1)  # ten members' worth for each term
-    if (pilot := (hasty < CAREFUL and guide.temper(size, hasty)) or guide.temper(size)) is None:
+    if (pilot := guide.temper(max(PILOT, 10 * len(guide.floors)))) is None:
         return None
     sample = guide.importance_sample(*pilot[:2], count)
     weights, log_total = normalised(sample.log_weights)
@@ -74,12 +70,8 @@ class _Guide:
         self.features = _features(prediction.centres[:MOST_DIMENSIONS], prediction.weights)
         self.floors = np.repeat([_FLAT, 0.0], [len(self.features), prediction.dimension])
 
-    def temper(self, count: int, kept: float = CAREFUL, moves: int = 2) -> tuple[Indices, Matrix, float] | None:
-        """Equally weighted ancestors and noise from the posterior, and the log evidence.
-
-        Each stage keeps the fraction `kept` of the sample's worth. Less than `CAREFUL` does only if the
-        posterior is nearly Gaussian and reaches many ancestors; where the moves show otherwise, this gives up.
-        """
+    def temper(self, count: int, moves: int = 2) -> tuple[Indices, Matrix, float] | None:
+        """Equally weighted ancestors and noise from the posterior, and the log evidence."""
         prediction, rng = self.prediction, self.rng
         ancestors, noise = resample(prediction.weights, count, rng), rng.normals(prediction.dimension, count)
         log_likelihoods = self.log_likelihood(prediction.place(ancestors, noise))
@@ -87,7 +79,7 @@ class _Guide:
         for _ in range(MOST_STAGES):
             if log_likelihoods.max() == -np.inf:
                 return None
-            increase = next_temperature(log_likelihoods, 1 - power, kept)
+            increase = next_temperature(log_likelihoods, 1 - power)
             power += increase
             weights, log_total = normalised(increase * log_likelihoods)
             log_evidence += log_total - math.log(count)
@@ -111,11 +103,8 @@ class _Guide:
                 accepted = margins > 0
                 ancestors = np.where(accepted, new_ancestors, ancestors)
                 log_likelihoods = np.where(accepted, new_log_likelihoods, log_likelihoods)
-                acceptance = np.count_nonzero(accepted) / count
-                if kept < CAREFUL and acceptance < _RENEWED[move % 2]:
-                    return None
                 if move % 2:
-                    step = min(step * math.exp(2 * (acceptance - 0.3)), 1.0)
+                    step = min(step * math.exp(2 * (np.count_nonzero(accepted) / count - 0.3)), 1.0)
             if power > 1 - 1e-12:
                 return ancestors, noise, log_evidence
         return None
