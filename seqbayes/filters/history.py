@@ -40,20 +40,24 @@ class History(Struct):
         self.values, self.first = _shifted(self.values, start, stop, steps), oldest
 
     @compiled
+    def slot(self, step: int, which: int) -> int:
+        return self.held * (step - self.first) + which
+
+    @compiled
     def depart(self, belief: Any, row: Row) -> None:
         assign(self.values[self.count - self.first], row.values)
-        pack(belief, self.beliefs[self.held * (self.count - self.first) + FILTERED])
+        pack(belief, self.beliefs[self.slot(self.count, FILTERED)])
 
     @compiled
     def arrive(self, belief: Any) -> None:
         if self.held > PREDICTED:
-            pack(belief, self.beliefs[self.held * (self.count - self.first) + PREDICTED])
+            pack(belief, self.beliefs[self.slot(self.count, PREDICTED)])
         self.count += 1
 
     @compiled
     def end_series(self, belief: Any) -> None:
         self.values[self.count - self.first, INTERVAL] = np.nan
-        pack(belief, self.beliefs[self.held * (self.count - self.first) + FILTERED])
+        pack(belief, self.beliefs[self.slot(self.count, FILTERED)])
         self.count += 1
 
     @compiled
@@ -68,7 +72,7 @@ class History(Struct):
     @compiled
     def recall(self, step: int, which: int, spare: Any) -> Any:
         if which < self.held:
-            unpack(spare, self.beliefs[self.held * (step - self.first) + which])
+            unpack(spare, self.beliefs[self.slot(step, which)])
         return spare
 
     @compiled

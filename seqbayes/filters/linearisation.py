@@ -6,7 +6,6 @@ import numpy as np
 
 from seqbayes.filters.derivatives import Derivatives
 from seqbayes.kernels.compiled import (
-    Indices,
     Matrix,
     PaddedMatrix,
     PaddedVector,
@@ -18,7 +17,7 @@ from seqbayes.kernels.compiled import (
 )
 from seqbayes.kernels.compiled.addresses import call_compiled
 from seqbayes.kernels.moments import wrapped
-from seqbayes.kernels.products import clear, column_squares, combine, copy, multiply
+from seqbayes.kernels.products import clear, column_squares, combine, copy, copy_columns, multiply
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import agree
 from seqbayes.kernels.unscented import SigmaRule
@@ -233,7 +232,7 @@ class Linearisation(Struct):
             if count == len(self.value) and source.shape[1] == rows.shape[1]:
                 copy(source, target)
             else:
-                _gather(source, present, target)
+                copy_columns(source, present, target)
 
     @compiled
     def noise_root(self, count: int, out: PaddedMatrix) -> None:
@@ -248,11 +247,3 @@ class Linearisation(Struct):
         if lasting:
             copy(out, self.noise)
             self.noise_version = part.spread.version
-
-
-@compiled
-def _gather(source: PaddedMatrix, columns: Indices, out: PaddedMatrix) -> None:
-    clear(out, 0, len(source))
-    for j in range(len(source)):
-        for k in range(len(columns)):
-            out[j, k] = source[j, columns[k]]

@@ -9,6 +9,7 @@ import numpy as np
 from seqbayes.kernels.clouds import offset
 from seqbayes.kernels.compiled import Matrix, Vector, simd
 from seqbayes.kernels.elementary import log1p_each, log_each
+from seqbayes.kernels.vectors import add_scaled
 
 
 @simd
@@ -65,9 +66,3 @@ def _add_logs(times: float, work: Matrix, total: Vector) -> None:
     if times > 0:
         log_each(work[0], work[1], len(total))
         add_scaled(total, times, work[1])
-
-
-@simd
-def add_scaled(total: Vector, scale: float, values: Vector) -> None:
-    for p in range(len(total)):
-        total[p] += scale * values[p]

@@ -5,7 +5,18 @@ BLAS takes longer to start than a small filter's whole step, and would not know 
 
 from typing import Any
 
-from seqbayes.kernels.compiled import LANES, PaddedMatrix, PaddedVector, Vector, compiled, flat, inlined, tiled
+from seqbayes.kernels.compiled import (
+    LANES,
+    Indices,
+    Matrix,
+    PaddedMatrix,
+    PaddedVector,
+    Vector,
+    compiled,
+    flat,
+    inlined,
+    tiled,
+)
 from seqbayes.kernels.compiled.lanes import load, store, zeros
 
 
@@ -31,6 +42,15 @@ def copy(source: PaddedMatrix, target: PaddedMatrix) -> None:
     while k < len(entries):  # a `range` with a step takes longer to set up
         store(targets, k, load(entries, k))
         k += LANES
+
+
+@compiled
+def copy_columns(source: Matrix, columns: Indices, target: PaddedMatrix) -> None:
+    """Side by side into the first rows of `target`, with zeros after them."""
+    clear(target, 0, len(source))
+    for j in range(len(source)):
+        for k in range(len(columns)):
+            target[j, k] = source[j, columns[k]]
 
 
 @inlined

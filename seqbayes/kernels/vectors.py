@@ -1,17 +1,11 @@
-"""Elementwise functions and weighted moments, of plain numbers and of angles.
+"""Elementwise functions and sums, of plain numbers and of angles.
 
 A `period` of zero means that the quantity is no angle.
 """
 
 import numpy as np
 
-from seqbayes.kernels.compiled import (
-    LANES,
-    Vector,
-    inlined,
-    simd,
-    simd_sum,
-)
+from seqbayes.kernels.compiled import LANES, Vector, inlined, simd, simd_sum
 from seqbayes.kernels.compiled.lanes import load, store
 
 
@@ -34,6 +28,13 @@ def fill(vector: Vector, value: float) -> None:
 def assign(target: Vector, source: Vector) -> None:
     for i in range(len(source)):
         target[i] = source[i]
+
+
+@simd
+def add_scaled(total: Vector, scale: float, values: Vector) -> None:
+    if scale != 0:
+        for i in range(len(total)):
+            total[i] += scale * values[i]
 
 
 @inlined

@@ -19,7 +19,7 @@ from seqbayes.kernels.compiled import (
     simd_sum,
 )
 from seqbayes.kernels.elementary import TINY
-from seqbayes.kernels.products import clear
+from seqbayes.kernels.products import clear, copy_columns
 from seqbayes.kernels.random import Random
 from seqbayes.kernels.roots import factorise
 from seqbayes.kernels.rotations import Stack
@@ -255,10 +255,7 @@ class Conditional(Struct):
         """The root for `present` components takes their columns of the whole root, and not a block of it."""
         root, size = self.root, self.part.size
         if count < size:
-            clear(self.columns.rows, 0, size)
-            for i in range(size):
-                for k in range(count):
-                    self.columns.rows[i, k] = root[i, self.present[k]]
+            copy_columns(root, self.present[:count], self.columns.rows)
             root = self.selection
             clear(root, 0, count)
             self.columns.absorb_into(root, count)

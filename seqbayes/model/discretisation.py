@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from seqbayes.kernels.compiled import Matrix, PaddedMatrix, Struct, Vector, compiled, flat, simd
+from seqbayes.kernels.compiled import Matrix, PaddedMatrix, Struct, Vector, compiled, flat
 from seqbayes.kernels.products import combine
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.vectors import assign, fill
+from seqbayes.kernels.vectors import add_scaled, assign, fill
 from seqbayes.model.row import INTERVAL
 from seqbayes.tracing.function import NO_RNG, Function
 
@@ -131,19 +131,12 @@ class Reading(Struct):
         for i in range(len(out)):
             fill(out[i], numbers[len(out) * len(points) + i])
             for j in range(len(points)):
-                _add_scaled(out[i], numbers[i * len(points) + j], points[j])
+                add_scaled(out[i], numbers[i * len(points) + j], points[j])
 
 
 @compiled
 def _add(total: Matrix, scale: float, matrix: Matrix) -> None:
-    _add_scaled(flat(total), scale, flat(matrix))
-
-
-@simd
-def _add_scaled(total: Vector, scale: float, values: Vector) -> None:
-    if scale != 0:
-        for k in range(len(total)):
-            total[k] += scale * values[k]
+    add_scaled(flat(total), scale, flat(matrix))
 
 
 @compiled

@@ -9,9 +9,9 @@ from seqbayes.errors import ModelError
 from seqbayes.kernels.clouds import BLOCK, gather_columns, mix_rows, offset
 from seqbayes.kernels.compiled import Indices, Matrix, Vector, compiled, flat, interpreted, simd
 from seqbayes.kernels.elementary import exp_each, log_each
-from seqbayes.kernels.log_densities import add_negative_binomial, add_normal, add_poisson, add_scaled, add_student
+from seqbayes.kernels.log_densities import add_negative_binomial, add_normal, add_poisson, add_student
 from seqbayes.kernels.random import Random
-from seqbayes.kernels.vectors import assign, fill
+from seqbayes.kernels.vectors import add_scaled, assign, fill
 from seqbayes.model.conditional import Conditional
 from seqbayes.model.noise import (
     GAUSSIAN,

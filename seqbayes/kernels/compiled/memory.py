@@ -82,10 +82,9 @@ def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(stride, values[1])])
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
     fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    data_to_read_soon = number(0), number(3), number(1)
     for offset in (stride.type(0), builder.lshr(stride, stride.type(1)), stride):
-        builder.call(
-            fetch, [builder.gep(start, [offset]), number(0), number(3), number(1)]
-        )  # data, to be read soon
+        builder.call(fetch, [builder.gep(start, [offset]), *data_to_read_soon])
     return context.get_dummy_value()
 
 

@@ -84,15 +84,14 @@ class Rows:
         """
         table = self._parse(range(self.width + 1), numeric, decimal)
         fits = (table.pop(self.width) == _END).to_numpy()
-        spans = np.ones(len(table), int)
-        if len(table) < self._line_count:
+        spans, self._has_breaks = np.ones(len(table), int), len(table) < self._line_count
+        if self._has_breaks:
             for _, cells in table.select_dtypes(exclude=["number", "boolean"]).items():
                 spans += cells.astype(str).str.count("\n").fillna(0).to_numpy(int)
             if spans.sum() < self._line_count:  # the rest are in cells beyond the last column
                 self._explain_fault()
         self._lines = pd.Index(self.start + spans.cumsum() - spans, name="line")
         self._kept: Any = slice(None)
-        self._has_breaks = len(table) < self._line_count
         columns = {place: cells if place in numeric else self._text(cells) for place, cells in table.items()}
 
         blank = np.arange(len(table))
